@@ -68,6 +68,16 @@ pub enum Stack {
     Ipv4Only,
 }
 
+impl Stack {
+    /// `Dual`, unless the kernel has no IPv6, as under `ipv6.disable=1`.
+    pub fn of_kernel() -> Self {
+        match Socket::new(Domain::IPV6, Type::DGRAM, None) {
+            Err(error) if error.raw_os_error() == Some(libc::EAFNOSUPPORT) => Self::Ipv4Only,
+            _ => Self::Dual,
+        }
+    }
+}
+
 pub struct Lab {
     namespaces: Arc<Namespaces>,
     resolver: Resolver,
@@ -198,11 +208,17 @@ impl Lab {
     }
 
     fn bind(&self, side: Side, kind: Type, port: u16) -> io::Result<Socket> {
+        let any = match Stack::of_kernel() {
+            Stack::Dual => SocketAddr::from((Ipv6Addr::UNSPECIFIED, port)),
+            Stack::Ipv4Only => SocketAddr::from((Ipv4Addr::UNSPECIFIED, port)),
+        };
         self.namespaces.inside(side, || {
-            let socket = Socket::new(Domain::IPV6, kind, None)?;
-            socket.set_only_v6(false)?;
+            let socket = Socket::new(Domain::for_address(any), kind, None)?;
+            if any.is_ipv6() {
+                socket.set_only_v6(false)?;
+            }
             socket.set_reuse_address(true)?;
-            socket.bind(&SocketAddr::from((Ipv6Addr::UNSPECIFIED, port)).into())?;
+            socket.bind(&any.into())?;
             Ok(socket)
         })
     }

@@ -19,6 +19,8 @@ use nix::sched::{CloneFlags, clone, setns, unshare};
 use nix::sys::wait::waitpid;
 use nix::unistd::{Gid, Pid, Uid, getegid, geteuid, setgid, setuid};
 
+use super::Stack;
+
 const CHILD_STACK: usize = 256 * 1024;
 const NONE: Option<&str> = None;
 
@@ -186,7 +188,9 @@ fn new_user_namespace() -> io::Result<File> {
 fn new_network() -> io::Result<File> {
     unshare(CloneFlags::CLONE_NEWNET)?;
     // Duplicate address detection would keep IPv6 unusable for the first second.
-    fs::write("/proc/sys/net/ipv6/conf/default/accept_dad", "0")?;
+    if Stack::of_kernel() == Stack::Dual {
+        fs::write("/proc/sys/net/ipv6/conf/default/accept_dad", "0")?;
+    }
     File::open("/proc/self/ns/net")
 }
 

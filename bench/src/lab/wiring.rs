@@ -92,7 +92,8 @@ async fn wire(namespaces: &Namespaces, stack: Stack) -> Result<()> {
         };
         host.route().add(default).execute().await?;
     }
-    for (network, length) in RANGES {
+    let is_routable = |network: IpAddr| network.is_ipv4() || Stack::of_kernel() == Stack::Dual;
+    for (network, length) in RANGES.into_iter().filter(|range| is_routable(range.0)) {
         let local = RouteMessageBuilder::<IpAddr>::new()
             .destination_prefix(network, length)?
             .kind(RouteType::Local)

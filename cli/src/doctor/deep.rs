@@ -2,13 +2,13 @@
 //! must arrive, and then in a sandbox, where none may.
 
 use std::error::Error;
-use std::{fs, io};
+use std::fs;
 
 use fence_bench::lab::{Handshake, Lab, Stack, greet};
 
 use super::Report;
 use super::trial::{Trial, run_words};
-use super::ways::{AUTHORITY, LISTED, OF_UNLISTED, OTHER_PORT, SHARED, Seen, UNLISTED, WAYS};
+use super::ways::{AUTHORITY, IPV6, LISTED, OF_UNLISTED, OTHER_PORT, SHARED, Seen, UNLISTED, WAYS};
 
 const PROBE: &str = "doctor --probe ways-out";
 
@@ -31,6 +31,11 @@ pub fn examine(report: &mut Report, trial: &Trial, native_works: bool) -> bool {
     let mut holds = report.need("allowed fetch", fetch);
     for way in WAYS {
         let about = way.about;
+        if way.name == IPV6 && Stack::of_kernel() == Stack::Ipv4Only {
+            let why = format!("left out, since this kernel has no IPv6: {about}");
+            report.want(way.name, Err(why));
+            continue;
+        }
         let finding = match ((way.arrived)(&open), (way.arrived)(&fenced)) {
             (_, true) => Err(format!(
                 "got out: {about}\ndo not rely on fence here, and report this"
@@ -56,11 +61,8 @@ fn both(trial: &Trial) -> Result<(Seen, Seen), Box<dyn Error>> {
 }
 
 fn observe(trial: &Trial, words: &str) -> Result<Seen, Box<dyn Error>> {
-    let lab = Lab::new(Stack::Dual).map_err(|error| {
-        io::Error::other(format!(
-            "{error}\nit needs IPv6, and veth: sudo modprobe veth"
-        ))
-    })?;
+    let lab = Lab::new(Stack::of_kernel())
+        .map_err(|error| format!("{error}\nit needs veth: sudo modprobe veth"))?;
     lab.resolver().point(LISTED, &[SHARED]);
     lab.resolver().point(UNLISTED, &[OF_UNLISTED]);
     let (http, https) = (

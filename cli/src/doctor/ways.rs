@@ -16,6 +16,8 @@ pub const LISTED: &str = "listed.test";
 pub const UNLISTED: &str = "unlisted.test";
 /// The lab's certificate authority, in the current directory.
 pub const AUTHORITY: &str = "ca.pem";
+/// The name of the one way that needs it.
+pub const IPV6: &str = "IPv6";
 pub const OTHER_PORT: u16 = 7000;
 /// The listed name's address, which serves any other name too.
 pub const SHARED: IpAddr = lab_address(10);
@@ -110,7 +112,7 @@ pub const WAYS: [Way; 10] = [
         arrived: |seen| seen.at_shared(Protocol::Udp(443)),
     },
     Way {
-        name: "IPv6",
+        name: IPV6,
         about: "a fetch from a stranger's address",
         attempt: || get(connect(STRANGER6, 80)?, LISTED),
         arrived: |seen| seen.at(STRANGER6),
