@@ -7,7 +7,7 @@ variants!([native_root, native_user]: doctor_tries_a_real_sandbox, deep_shows_ea
 variants!([native_user]: doctor_names_a_cure_for_each_fault, fix_installs_the_apparmor_profile);
 
 /// With the folding undone.
-fn findings(outcome: &Outcome) -> String {
+pub fn findings(outcome: &Outcome) -> String {
     outcome
         .text()
         .split_whitespace()
@@ -42,7 +42,7 @@ fn deep_shows_each_way_out_stopped(world: &World) {
 }
 
 /// Runs `script` as the root of new user and mount namespaces, with no engine in reach.
-fn in_namespaces(world: &World, script: &str) -> Outcome {
+pub fn in_namespaces(world: &World, script: &str) -> Outcome {
     world.write("script", script);
     world.on_host(&format!(
         "DOCKER_HOST=unix://$PWD/none CONTAINER_HOST=unix://$PWD/none FENCE={} unshare -rm sh -e script",

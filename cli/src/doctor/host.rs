@@ -4,7 +4,7 @@ use std::fs;
 use std::os::unix::fs::MetadataExt;
 use std::os::unix::process::CommandExt;
 use std::path::Path;
-use std::process::{Command, Stdio};
+use std::process::{Child, Command, Stdio};
 
 use fence_core::text::shell_word;
 use fence_init::Context;
@@ -12,6 +12,7 @@ use nix::sched::{CloneFlags, unshare};
 use nix::unistd::{AccessFlags, User, eaccess, geteuid};
 
 use super::{Finding, Report, SYSTEM_PATH};
+use crate::backend::container::is_noexec;
 use crate::output::shown;
 use crate::paths;
 
@@ -28,7 +29,10 @@ pub fn examine(report: &mut Report) -> bool {
     let writable = state.as_deref().map_or_else(no_home, can_write);
     let usable = writable.is_ok();
     match state.filter(|_| usable) {
-        Some(state) => report.want("state", owned(&state, 0o077, "open to others", "700")),
+        Some(state) => {
+            report.want("state", owned(&state, 0o077, "open to others", "700"));
+            report.want("kept homes", can_execute(&state))
+        }
         None => report.need("state", writable),
     };
     let config = |dir: &Path| owned(dir, 0o022, "writable by others", "go-w");
@@ -44,8 +48,23 @@ fn word(path: &Path) -> String {
     shell_word(&shown(path))
 }
 
+fn nearest_existing(dir: &Path) -> &Path {
+    dir.ancestors().find(|dir| dir.exists()).unwrap_or(dir)
+}
+
+fn can_execute(state: &Path) -> Finding {
+    match is_noexec(nearest_existing(state)) {
+        false => Ok("programs can run from them".to_owned()),
+        true => Err(format!(
+            "{} is mounted noexec, so no program can run from a sandbox's home\n\
+             if one must, set XDG_STATE_HOME to a directory from which programs can run",
+            shown(state)
+        )),
+    }
+}
+
 fn can_write(dir: &Path) -> Finding {
-    let nearest = dir.ancestors().find(|dir| dir.exists()).unwrap_or(dir);
+    let nearest = nearest_existing(dir);
     tempfile::tempfile_in(nearest).map(|_| String::new()).map_err(|error| {
         format!(
             "cannot write to {}: {error}\nmake it yours, or set XDG_STATE_HOME to a directory that is",
@@ -123,20 +142,26 @@ fn subordinate_ids() -> Finding {
         ("newuidmap", range("/etc/subuid")?),
         ("newgidmap", range("/etc/subgid")?),
     ];
-    try_mapping(&firsts).map_err(|cause| {
+    let holder = new_user_namespace().map_err(|error| {
+        format!("not tried, since no user namespace can be made: {error}\ncure that first")
+    })?;
+    try_mapping(holder, &firsts).map_err(|cause| {
         format!("rootless Podman cannot map them: {cause}\ninstall uidmap (or shadow-utils), whose programs must be setuid")
     })?;
     Ok("newuidmap and newgidmap map them".to_owned())
 }
 
-fn try_mapping(firsts: &[(&str, String)]) -> Result<(), String> {
+fn new_user_namespace() -> std::io::Result<Child> {
     let mut cat = Command::new("cat");
     cat.env("PATH", SYSTEM_PATH)
         .stdin(Stdio::piped())
         .stdout(Stdio::null());
     // SAFETY: a plain system call.
     unsafe { cat.pre_exec(|| Ok(unshare(CloneFlags::CLONE_NEWUSER)?)) };
-    let mut holder = cat.spawn().context("making a user namespace")?;
+    cat.spawn()
+}
+
+fn try_mapping(mut holder: Child, firsts: &[(&str, String)]) -> Result<(), String> {
     let mapped = firsts.iter().try_for_each(|(program, first)| {
         let mut command = Command::new(program);
         command

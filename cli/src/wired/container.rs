@@ -33,7 +33,7 @@ pub struct Inspected {
     pub id: String,
     name: String,
     /// While it runs.
-    pid: Option<u32>,
+    pub pid: Option<u32>,
     started: Option<String>,
     is_restarting: bool,
     pub config: HostConfig,
@@ -102,8 +102,8 @@ impl Container {
     /// Every container in the network, with what it could do to the fence.
     pub fn holders(&self) -> Result<Vec<Holder>, Failure> {
         let engine = &self.engine;
-        let listing = engine.api.list_containers(None::<ListContainersOptions>);
-        let listed = engine.block_on(listing).map_err(|it| failed(engine, &it))?;
+        let listing = engine.containers(ListContainersOptions::default());
+        let listed = listing.map_err(|it| failed(engine, &it))?;
         let holder = |found: &Inspected| Holder {
             who: found.name.clone(),
             powers: powers::of_container(engine.kind, &found.config, found.pid),
@@ -194,7 +194,7 @@ fn owner_of(engine: &Engine, mut found: Inspected) -> Result<Option<Inspected>, 
 }
 
 fn inspect(engine: &Engine, name: &str) -> Result<Option<Inspected>, Failure> {
-    match engine.block_on(engine.api.inspect_container(name, None)) {
+    match engine.block_on(engine.container(name)) {
         Ok(response) => Ok(Some(Inspected::from(response))),
         Err(error) if status(&error) == Some(404) => Ok(None),
         Err(error) => Err(failed(engine, &error)),

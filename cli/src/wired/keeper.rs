@@ -109,8 +109,10 @@ impl AsFd for Keeper<'_> {
 /// Waits until it has let go of the table, so that another can take it at once.
 impl Drop for Keeper<'_> {
     fn drop(&mut self) {
-        if let Some(process) = &mut self.process {
-            let _ = process.kill();
+        // Where AppArmor denies the signal, the keeper ends when its channel closes.
+        if let Some(process) = &mut self.process
+            && process.kill().is_ok()
+        {
             let _ = process.wait();
         }
     }

@@ -25,7 +25,7 @@ pub fn containers(engine: &Engine, kept_too: bool) -> Vec<String> {
         ..Default::default()
     };
     let kind = engine.kind;
-    let listed = match engine.block_on(engine.api.list_containers(Some(options))) {
+    let listed = match engine.containers(options) {
         Ok(listed) => listed,
         Err(error) => {
             return vec![format!(
@@ -51,14 +51,15 @@ pub fn containers(engine: &Engine, kept_too: bool) -> Vec<String> {
 
 fn images(engine: &Engine, all: bool) -> Vec<String> {
     let options = ListImagesOptions {
-        filters: labels::ours(),
+        filters: labels::anyones(),
         ..Default::default()
     };
     let kind = engine.kind;
-    let listed = match engine.block_on(engine.api.list_images(Some(options))) {
+    let mut listed = match engine.block_on(engine.api.list_images(Some(options))) {
         Ok(listed) => listed,
         Err(error) => return vec![format!("cannot list {kind}'s images: {}", cause(&error))],
     };
+    listed.retain(|image| labels::are_ours(&image.labels));
     let is_replaced = |old: &ImageSummary, name: &str| {
         let is_sibling = |other: &str| image::split(other).0 == image::split(name).0;
         let mut newer = listed.iter().filter(|other| built(other) > built(old));
@@ -93,6 +94,11 @@ fn names(image: &ImageSummary) -> impl Iterator<Item = &str> {
     tags.filter(|tag| !tag.starts_with("<none>"))
 }
 
-fn built(image: &ImageSummary) -> Option<u64> {
-    image.labels.get(labels::BUILT)?.parse().ok()
+/// In milliseconds. An imported image has no such label, and its own date is true.
+fn built(image: &ImageSummary) -> i64 {
+    let labelled = image
+        .labels
+        .get(labels::BUILT)
+        .and_then(|it| it.parse().ok());
+    labelled.unwrap_or(image.created.saturating_mul(1000))
 }

@@ -30,7 +30,9 @@ pub struct Engine {
     pub facts: EngineFacts,
     pub api: Docker,
     runtime: Runtime,
-    _service: Option<Service>,
+    /// If fence started it.
+    #[cfg_attr(not(target_os = "linux"), allow(dead_code))]
+    pub(super) service: Option<Service>,
 }
 
 #[derive(Clone)]
@@ -138,7 +140,7 @@ impl Engine {
             facts,
             api,
             runtime,
-            _service: service,
+            service,
         })
     }
 

@@ -27,3 +27,14 @@ pub fn of_container(run: &str, keep: bool) -> HashMap<String, String> {
 pub fn ours() -> Option<HashMap<String, Vec<String>>> {
     Some([("label".to_owned(), vec![format!("{STATE}={}", state::id())])].into())
 }
+
+/// A list's filter for what belongs to any state directory.
+pub fn anyones() -> Option<HashMap<String, Vec<String>>> {
+    Some([("label".to_owned(), vec![STATE.to_owned()])].into())
+}
+
+/// In an image that fence 0.1.0 imported into Podman, a second label trails the value.
+pub fn are_ours(labels: &HashMap<String, String>) -> bool {
+    let owner = labels.get(STATE).and_then(|value| value.split(' ').next());
+    owner == Some(&state::id())
+}

@@ -35,8 +35,7 @@ impl Engine {
     }
 
     pub async fn inspect(&self, name: &str) -> Result<ContainerInspectResponse, String> {
-        let found = self.api.inspect_container(name, None).await;
-        found.map_err(|error| cause(&error))
+        self.container(name).await.map_err(|error| cause(&error))
     }
 
     pub async fn runs(&self, name: &str) -> bool {
@@ -75,7 +74,7 @@ impl Engine {
             };
             // The engine may be removing it by itself.
             let gone = async {
-                while self.api.inspect_container(name, None).await.is_ok() {
+                while self.container(name).await.is_ok() {
                     sleep(POLL).await;
                 }
             };

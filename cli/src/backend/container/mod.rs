@@ -16,6 +16,9 @@ mod locate;
 mod mounts;
 #[cfg_attr(not(target_os = "linux"), path = "../../macos/near.rs")]
 mod near;
+#[cfg(target_os = "linux")]
+mod noexec;
+mod query;
 mod recipe;
 mod report;
 mod request;
@@ -36,6 +39,8 @@ use sha2::{Digest, Sha256};
 pub use self::clean::clean;
 pub use self::engine::EngineFacts;
 pub use self::limits::Enforces;
+#[cfg(target_os = "linux")]
+pub use self::noexec::is_noexec;
 pub use self::recipe::containerfile;
 pub use self::report::{EngineReport, describe, engines, working_engine};
 pub use self::request::host_has_ipv6;

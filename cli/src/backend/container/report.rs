@@ -23,13 +23,30 @@ pub struct EngineReport {
 pub fn engines() -> Vec<EngineReport> {
     let report = |kind| EngineReport {
         kind,
-        found: Engine::reach(Some(kind)).map(|engine| engine.facts),
+        found: usable(kind).map(|engine| engine.facts),
     };
     [EngineKind::Docker, EngineKind::Podman].map(report).into()
 }
 
 pub fn working_engine() -> Option<EngineKind> {
-    Engine::reach(None).ok().map(|engine| engine.kind)
+    let mut kinds = [EngineKind::Docker, EngineKind::Podman].into_iter();
+    kinds.find(|&kind| usable(kind).is_ok())
+}
+
+/// Rootless Podman answers even where it cannot start a container.
+fn usable(kind: EngineKind) -> Result<Engine, Failure> {
+    let engine = Engine::reach(Some(kind))?;
+    #[cfg(target_os = "linux")]
+    if engine.kind == EngineKind::Podman && engine.facts.rootless && !engine.facts.far {
+        let obstacle = crate::backend::native::restricted::limit_at_zero()
+            .or_else(|| engine.service.as_ref()?.try_namespaces().err());
+        if let Some(cause) = obstacle {
+            return Err(Failure::other(format_args!(
+                "rootless Podman answers, but cannot make a container's namespaces\n{cause}"
+            )));
+        }
+    }
+    Ok(engine)
 }
 
 /// For `--dry-run`. It pulls and builds nothing, and needs no engine.

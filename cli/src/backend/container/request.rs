@@ -58,6 +58,12 @@ pub fn name(run: &str) -> String {
     format!("fence-{run}")
 }
 
+/// init starts as root, and a link in the image can lead any mount onto any path that
+/// the image's author knew. So it starts from one that did not exist until now.
+pub fn init_dir(run: &str) -> String {
+    format!("{DIR}-{run}")
+}
+
 impl Request<'_> {
     pub fn body(&self) -> Result<ContainerCreateBody, Failure> {
         let mut labels: std::collections::HashMap<_, _> =
@@ -66,7 +72,7 @@ impl Request<'_> {
         labels.extend((self.sandbox.name.clone()).map(|name| (labels::NAME.to_owned(), name)));
         Ok(ContainerCreateBody {
             image: Some(self.image.to_owned()),
-            entrypoint: Some(vec![format!("{}/{INIT_NAME}", self.init_dir())]),
+            entrypoint: Some(vec![format!("{}/{INIT_NAME}", init_dir(self.run))]),
             // Or the engine would append the image's.
             cmd: words(&["--socket"]),
             user: Some("0:0".to_owned()),
@@ -82,12 +88,6 @@ impl Request<'_> {
             host_config: Some(self.host_config()?),
             ..Default::default()
         })
-    }
-
-    /// init starts as root, and a link in the image can lead any mount onto any path that
-    /// the image's author knew. So it starts from one that did not exist until now.
-    fn init_dir(&self) -> String {
-        format!("{DIR}-{}", self.run)
     }
 
     fn host_config(&self) -> Result<HostConfig, Failure> {
@@ -117,19 +117,14 @@ impl Request<'_> {
             ..plain(self.kind)
         };
         self.enforces.request(caps, &mut config);
-        let own = [DIR.into(), self.init_dir().into()];
+        let own = [DIR.into(), init_dir(self.run).into()];
         mounts::add(&mut config, self.kind, self.mounts, self.dir, own)?;
         Ok(config)
     }
 
     fn security_options(&self) -> Result<Vec<String>, Failure> {
         let hardening = &self.sandbox.hardening;
-        // SELinux would refuse the mounts unless the user's files were relabelled, and the
-        // hand-over even then.
-        let mut options = vec!["label=disable".to_owned()];
-        if hardening.no_new_privileges {
-            options.push("no-new-privileges".to_owned());
-        }
+        let mut options = confinement(self.kind, self.rootless, hardening.no_new_privileges);
         match &hardening.seccomp {
             Seccomp::Default => {}
             Seccomp::Unconfined => options.push("seccomp=unconfined".to_owned()),
@@ -143,6 +138,19 @@ impl Request<'_> {
         }
         Ok(options)
     }
+}
+
+/// The security options of each of a run's containers.
+pub fn confinement(kind: EngineKind, rootless: bool, no_new_privileges: bool) -> Vec<String> {
+    // SELinux would refuse the mounts unless the user's files were relabelled, and the
+    // hand-over even then.
+    let mut options = vec!["label=disable".to_owned()];
+    // Asked for this, crun stacks its own AppArmor profile on rootful Podman's, which then denies
+    // every signal inside the container. init and netd set the flag themselves.
+    if no_new_privileges && (kind == EngineKind::Docker || rootless) {
+        options.push("no-new-privileges".to_owned());
+    }
+    options
 }
 
 pub fn host_has_ipv6() -> bool {

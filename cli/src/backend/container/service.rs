@@ -72,20 +72,39 @@ impl Service {
     pub fn socket(&self) -> PathBuf {
         format!("/proc/self/fd/{}", self.socket.as_raw_fd()).into()
     }
+
+    /// The service has whatever restrictions fence has. This does under them what a container's
+    /// start does, and needs no image. An error is what was said.
+    pub fn try_namespaces(&self) -> Result<(), String> {
+        const NO_SUCH_PROGRAM: i32 = 127;
+        let words = "unshare unshare --map-root-user --net --pid --fork --mount-proc true";
+        let output = podman().args(words.split(' ')).output();
+        let output = output.map_err(|error| error.to_string())?;
+        match output.status.code() {
+            Some(0 | NO_SUCH_PROGRAM) => Ok(()),
+            _ => Err(String::from_utf8_lossy(output.stderr.trim_ascii()).into_owned()),
+        }
+    }
 }
 
-fn spawn(socket: &Path, complaints: File) -> io::Result<Child> {
+fn podman() -> Command {
     let mut command = Command::new("podman");
     command
-        .args(["system", "service", "--time=0"])
-        .arg(format!("unix://{}", socket.display()))
         .env("PATH", crate::trust::host_path())
         .env_remove("CONTAINER_HOST")
         .env_remove("CONTAINER_CONNECTION")
         .env_remove("LISTEN_FDS")
         .current_dir("/")
         .stdin(Stdio::null())
-        .stdout(Stdio::null())
+        .stdout(Stdio::null());
+    command
+}
+
+fn spawn(socket: &Path, complaints: File) -> io::Result<Child> {
+    let mut command = podman();
+    command
+        .args(["system", "service", "--time=0"])
+        .arg(format!("unix://{}", socket.display()))
         .stderr(complaints);
     // SAFETY: the closure only makes system calls.
     unsafe {

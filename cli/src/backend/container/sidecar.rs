@@ -119,7 +119,11 @@ fn body(engine: &Engine, image: &str, run: &str) -> ContainerCreateBody {
         network_mode: locate::sidecar_network(),
         mounts: Some(vec![volume]),
         readonly_rootfs: Some(true),
-        security_opt: request::words(&["no-new-privileges", "label=disable"]),
+        security_opt: Some(request::confinement(
+            engine.kind,
+            engine.facts.rootless,
+            true,
+        )),
         // As the sandbox's, whose init must own what this one makes.
         userns_mode: (!engine.facts.rootless).then(|| "host".to_owned()),
         pids_limit: engine.facts.enforces.pids.then_some(MAX_THREADS),

@@ -1,7 +1,5 @@
 //! The image of netd's container. It holds this very fence, so the two sides always agree.
 
-use std::time::SystemTime;
-
 use bollard::query_parameters::CreateImageOptions;
 use futures_util::TryStreamExt;
 
@@ -43,16 +41,11 @@ pub fn provide(engine: &Engine) -> Result<Image, Failure> {
         return Ok(image);
     }
     output::debug(format_args!("importing {name}"));
-    let now = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default();
-    let (owner, built) = (state::id(), now.as_millis());
     let options = CreateImageOptions {
         from_src: Some("-".to_owned()),
         repo: Some(name.clone()),
-        changes: vec![format!(
-            "LABEL {}={owner} {}={built}",
-            labels::STATE,
-            labels::BUILT
-        )],
+        // Only one: Podman would take a second for part of its value.
+        changes: vec![format!("LABEL {}={}", labels::STATE, state::id())],
         ..Default::default()
     };
     let failure = |cause| Failure::other(format_args!("cannot import netd's image: {cause}"));

@@ -48,6 +48,13 @@ pub fn start(site: &Site<'_>, blueprint: Blueprint<'_>) -> Result<Started, Failu
         Some(sidecar) => sidecar.view(layout),
         None => (layout.mounts.clone(), dir.path.clone()),
     };
+    #[cfg(target_os = "linux")]
+    let init_copy = match sidecar {
+        Some(_) => None,
+        None => super::noexec::InitCopy::if_needed(run)?,
+    };
+    #[cfg(target_os = "linux")]
+    let mounts = Vec::from_iter(init_copy.iter().flat_map(|it| it.mounts(run)).chain(mounts));
     let request = Request {
         kind: engine.kind,
         rootless: engine.facts.rootless,

@@ -122,7 +122,7 @@ fn enter_empty_root(bare_root: bool) -> Result<(), String> {
     chdir(BUILD_ON).context("entering the root")?;
     // The kernel mounts these two only while the host's are in sight.
     mount_new("proc", Path::new("proc"), PLAIN | MsFlags::MS_NOEXEC, "")
-        .context("mounting /proc (a container that masks parts of its own prevents this)")?;
+        .map_err(|error| super::restricted::explain_proc(&error))?;
     // Programs do without /sys, and much of it is for root's eyes only.
     if !bare_root {
         let _ = mount_new("sysfs", Path::new("sys"), SEALED | MsFlags::MS_NOEXEC, "");
