@@ -37,6 +37,7 @@ test  podman     podman          podman          podman
 test  runc       runc            runc            runc
 test  newuidmap  uidmap          shadow-utils    shadow
 test  slirp4netns slirp4netns    slirp4netns     slirp4netns
+test  pasta      passt           passt           passt
 test  mitmdump   mitmproxy       mitmproxy       mitmproxy
 test  go         golang-go       golang          go
 test  docker-compose docker-compose docker-compose docker-compose

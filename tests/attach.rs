@@ -1,5 +1,6 @@
 //! `fence attach` and `fence detach`.
 
+mod forwarding;
 mod link;
 mod refusals;
 

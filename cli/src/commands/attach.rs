@@ -16,7 +16,7 @@ pub struct Args {
     #[command(flatten)]
     target: target::Named,
 
-    /// Attach even if it holds NET_ADMIN, NET_RAW or the like, with which it can get out
+    /// Attach even if it could get out: it holds NET_ADMIN or the like, or has a port that fence cannot shut
     #[arg(long)]
     allow_privileged: bool,
 
@@ -58,6 +58,7 @@ pub fn run(args: Args) -> Result<u8, Failure> {
     let words = ["fence".to_owned(), "attach".to_owned()].into_iter();
     let resolved = plan::make(run, words.chain(target.words()).map(Into::into).collect())?;
     let plan = &resolved.plan;
+    attach::check_forwarding(&target, plan, args.allow_privileged)?;
     if let Some(host) = plan.policy.inspected().first() {
         return Err(Failure::config(format_args!(
             "{host} is to be inspected, and fence cannot give a running container its authority or a placeholder\n\

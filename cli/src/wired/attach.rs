@@ -9,6 +9,7 @@ use fence_netd::wired::Wired;
 use fence_protocol::{Order, ResolverFiles};
 
 use super::container::{Container, Fate};
+use super::forwarding;
 use super::keeper::Keeper;
 use super::powers::{self, Holder};
 use super::session::Site;
@@ -23,7 +24,7 @@ use crate::runs::{Record, Run};
 /// `docker restart` shows a stopped container for a moment.
 const WAIT_FOR_RESTART: Duration = Duration::from_secs(10);
 const ASK_ENGINE_EVERY: Duration = Duration::from_secs(1);
-/// How many containers or processes a message names.
+/// How many containers, processes or ports a message names.
 const MAX_NAMED: usize = 4;
 
 pub struct Attached<'a> {
@@ -53,20 +54,39 @@ pub fn check_powers(target: &Target, insisted: bool) -> Result<(), Failure> {
             Vec::from_iter(each).join("; and ")
         )
     };
-    let lines: Vec<_> = holders.iter().take(MAX_NAMED).map(describe).collect();
-    if insisted || lines.is_empty() {
-        for line in lines {
-            output::say(format_args!("warning: the fence may not hold: {line}"));
-        }
-        return Ok(());
-    }
     let cure = match target {
         Target::Container(_) => "start it with --cap-drop ALL, and add back only what it needs",
         Target::Namespace(_) => "start it under `setpriv --bounding-set -all --inh-caps -all`",
     };
+    refuse_for(holders.iter().map(describe).collect(), cure, insisted)
+}
+
+/// Refuses a target with forwarded ports that the ruleset cannot shut, unless `insisted`.
+pub fn check_forwarding(target: &Target, plan: &Plan, insisted: bool) -> Result<(), Failure> {
+    let published = Vec::from_iter(plan.sandbox.network.publish.iter().map(|it| it.port));
+    let describe = |forward| {
+        format!(
+            "{}: {forward}, which fence can neither shut nor log",
+            target.name()
+        )
+    };
+    let forwards = forwarding::unfenced(target, &published);
+    let cure =
+        "start it with no such forward, or accept a TCP port that leads in with --publish PORT";
+    refuse_for(forwards.iter().map(describe).collect(), cure, insisted)
+}
+
+fn refuse_for(mut reasons: Vec<String>, cure: &str, insisted: bool) -> Result<(), Failure> {
+    reasons.truncate(MAX_NAMED);
+    if insisted || reasons.is_empty() {
+        for reason in reasons {
+            output::say(format_args!("warning: the fence may not hold: {reason}"));
+        }
+        return Ok(());
+    }
     Err(Failure::not_enforced(format_args!(
         "{}\n{cure}, or pass --allow-privileged to attach all the same",
-        lines.join("\n")
+        reasons.join("\n")
     )))
 }
 

@@ -11,6 +11,7 @@
 
 pub mod attach;
 mod container;
+mod forwarding;
 mod helper;
 pub mod keeper;
 pub mod plan;

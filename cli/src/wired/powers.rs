@@ -77,20 +77,25 @@ pub fn beside(first: u32) -> Vec<Holder> {
     found
 }
 
-fn sharing(kind: &str, inode: u64) -> Vec<Holder> {
+/// Every process that the caller may see.
+pub fn pids() -> impl Iterator<Item = u32> {
     let entries = fs::read_dir("/proc").into_iter().flatten().flatten();
-    let pids = entries.filter_map(|entry| entry.file_name().to_str()?.parse::<u32>().ok());
-    pids.filter(|pid| {
-        fs::metadata(format!("/proc/{pid}/ns/{kind}")).is_ok_and(|it| it.ino() == inode)
-    })
-    .map(|pid| {
-        let name = fs::read(format!("/proc/{pid}/comm")).unwrap_or_default();
-        Holder {
-            who: format!("process {pid} ({})", printable(name.trim_ascii_end())),
-            powers: of_process(pid),
-        }
-    })
-    .collect()
+    entries.filter_map(|entry| entry.file_name().to_str()?.parse().ok())
+}
+
+fn sharing(kind: &str, inode: u64) -> Vec<Holder> {
+    pids()
+        .filter(|pid| {
+            fs::metadata(format!("/proc/{pid}/ns/{kind}")).is_ok_and(|it| it.ino() == inode)
+        })
+        .map(|pid| {
+            let name = fs::read(format!("/proc/{pid}/comm")).unwrap_or_default();
+            Holder {
+                who: format!("process {pid} ({})", printable(name.trim_ascii_end())),
+                powers: of_process(pid),
+            }
+        })
+        .collect()
 }
 
 /// The bounding set counts, since a set-uid program gains what is in it.

@@ -97,6 +97,12 @@ impl<'a> Site<'a> for Sidecar<'a> {
         (written.context(format_args!("cannot write {}", shown(&ready))))
             .map_err(Failure::other)?;
         self.ready = Some((ready, sign.ok()));
+        if is_in_rootless_podman() {
+            output::say(
+                "warning: rootless Podman forwards ports through this network's loopback, where fence can neither see nor shut them\n\
+                 each port that it publishes stays open, and so does each that pasta's -T or -U leads to the host",
+            );
+        }
         if !self.plan.quiet {
             output::say(format_args!("sidecar {} is ready, {policy}", run.id));
         }
@@ -113,6 +119,12 @@ impl<'a> Site<'a> for Sidecar<'a> {
         }
         output::say("the sidecar is ending, and the network stays shut");
     }
+}
+
+/// Podman makes that file in every container, and only a rootless one has a partial id map.
+fn is_in_rootless_podman() -> bool {
+    let map = fs::read_to_string("/proc/self/uid_map").unwrap_or_default();
+    Path::new("/run/.containerenv").exists() && !map.contains(&u32::MAX.to_string())
 }
 
 /// Whether a sidecar in this container has raised its fence, and its netd answers.
