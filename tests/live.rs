@@ -19,6 +19,7 @@ variants!([native_user]:
     a_saved_rule_holds_in_the_next_run,
     why_names_the_rule_and_its_place_without_traffic,
 );
+variants!([native_root, native_user, docker_user]: allow_and_deny_work_where_proc_hides_processes);
 
 /// fence on the host, in another terminal. `words` is split at spaces.
 pub fn owner(world: &World, words: &str) -> Outcome {
@@ -125,12 +126,14 @@ fn deny_removes_its_set_elements(world: &World) {
     shell.finish();
 }
 
-fn the_control_socket_is_its_owners_alone(world: &World) {
-    const ADD: &str = "import socket, sys
+/// Allows `b.test` through the control socket that its argument names.
+const ADD: &str = "import socket, sys
 s = socket.socket(socket.AF_UNIX)
 s.connect(sys.argv[1])
 s.sendall(b'{\"op\":\"add\",\"rules\":[\"b.test\"]}\\n')
 print(s.recv(100).decode())";
+
+fn the_control_socket_is_its_owners_alone(world: &World) {
     need_root();
     let mut shell = world.shell("--allow a.test");
     let socket = scratch(world).join("control");
@@ -170,6 +173,36 @@ print(s.recv(100).decode())";
     assert_has(&twin.wait().text(), "added");
     shell.fetches("https://b.test");
     shell.finish();
+}
+
+fn allow_and_deny_work_where_proc_hides_processes(world: &World) {
+    need_root();
+    // In the lab's own mount namespace. Without `gid`, root's group would see everything.
+    let mut mount = world.lab.command("mount");
+    mount.args(["-t", "proc", "-o", "hidepid=2,gid=4321", "proc", "/proc"]);
+    world.spawn(mount.env("PATH", PATH)).wait().exits(0);
+
+    // A netd that inspects is undumpable too.
+    for flags in ["--allow a.test", "--inspect a.test"] {
+        let mut shell = world.shell(flags);
+        let add_from = |namespaces: &str| {
+            let mut command = world.command("unshare");
+            command.args([namespaces, "python3", "-c", ADD]);
+            world.spawn(command.arg(scratch(world).join("control"))).wait()
+        };
+        // Like a sandbox, this client has the owner's uid and a PID namespace of its own.
+        assert_lacks(&add_from("-Urpf").text(), "added");
+        shell.cannot_fetch("https://b.test");
+        assert_has(&add_from("-Urf").text(), "added");
+        shell.fetches("https://b.test");
+
+        owner(world, "deny b.test").exits(0);
+        shell.cannot_fetch("https://b.test");
+        owner(world, "allow b.test").exits(0);
+        shell.fetches("https://b.test");
+        shell.finish();
+    }
+    assert_eq!(world.https.requests().len(), 4);
 }
 
 fn allow_and_deny_say_what_happened_or_what_is_wrong(world: &World) {

@@ -41,6 +41,8 @@ const ALLOWED: &[i64] = &[
     libc::SYS_getsockname, libc::SYS_getpeername, libc::SYS_getsockopt, libc::SYS_setsockopt,
     libc::SYS_sendto, libc::SYS_sendmsg, libc::SYS_sendmmsg, libc::SYS_recvfrom,
     libc::SYS_recvmsg, libc::SYS_recvmmsg,
+    // To find out who is on the control socket.
+    libc::SYS_pidfd_open,
     // The status file and /proc, which is all that Landlock leaves.
     libc::SYS_openat, libc::SYS_renameat2,
     #[cfg(not(target_arch = "riscv64"))] libc::SYS_renameat,

@@ -1,11 +1,12 @@
 //! The control socket, through which the run's owner changes and questions its policy.
 
 use std::io;
-use std::os::fd::OwnedFd;
+use std::os::fd::{AsRawFd, OwnedFd};
 use std::sync::Arc;
 use std::time::Duration;
 
 use fence_core::why;
+use rustix::process::{Pid, PidfdFlags, getpid, pidfd_open};
 use tokio::io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader};
 use tokio::net::{UnixListener, UnixStream};
 use tokio::time::timeout;
@@ -56,19 +57,24 @@ async fn converse(mut stream: UnixStream, state: Arc<State>, gate: Gate) -> io::
         .await
 }
 
+/// Whether the process is in our own PID namespace, and not in one below it.
 pub fn shares_our_processes(pid: Option<i32>) -> bool {
-    let depth = |process: &str| {
-        let status = std::fs::read_to_string(format!("/proc/{process}/status")).ok()?;
-        Some(
-            status
-                .lines()
-                .find(|line| line.starts_with("NSpid:"))?
-                .split_whitespace()
-                .count(),
-        )
-    };
-    pid.and_then(|pid| depth(&pid.to_string()))
-        .is_some_and(|theirs| Some(theirs) == depth("self"))
+    let theirs = pid.and_then(Pid::from_raw).and_then(namespace_depth);
+    theirs.is_some() && theirs == namespace_depth(getpid())
+}
+
+fn namespace_depth(pid: Pid) -> Option<usize> {
+    let read = |path: String| std::fs::read_to_string(path).ok();
+    // `hidepid` hides other processes from netd. The kernel describes a pidfd with the same line,
+    // but before Linux 5.14 not to a process that has made itself undumpable.
+    let fields = read(format!("/proc/{}/status", pid.as_raw_pid())).or_else(|| {
+        let process = pidfd_open(pid, PidfdFlags::empty()).ok()?;
+        read(format!("/proc/self/fdinfo/{}", process.as_raw_fd()))
+    })?;
+    let pids = fields.lines().find_map(|it| it.strip_prefix("NSpid:"))?;
+    // A process that has ended shows a single -1, whatever its namespace was.
+    let is_live = |pid: &&str| pid.parse::<i32>().is_ok_and(|pid| pid > 0);
+    Some(pids.split_whitespace().filter(is_live).count())
 }
 
 async fn answer(request: Request, state: &State, gate: &Gate) -> Result<Response, String> {
