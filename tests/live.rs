@@ -188,7 +188,9 @@ fn allow_and_deny_work_where_proc_hides_processes(world: &World) {
         let add_from = |namespaces: &str| {
             let mut command = world.command("unshare");
             command.args([namespaces, "python3", "-c", ADD]);
-            world.spawn(command.arg(scratch(world).join("control"))).wait()
+            world
+                .spawn(command.arg(scratch(world).join("control")))
+                .wait()
         };
         // Like a sandbox, this client has the owner's uid and a PID namespace of its own.
         assert_lacks(&add_from("-Urpf").text(), "added");

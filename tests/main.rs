@@ -41,6 +41,7 @@ mod relay;
 mod remote;
 mod request;
 mod restricted_hosts;
+mod resolvers;
 mod sidecar;
 mod startup;
 mod terminal;

@@ -1,28 +1,66 @@
 //! The host's resolver configuration and hosts file.
 
 use std::collections::HashMap;
-use std::net::IpAddr;
+use std::net::{IpAddr, SocketAddr, SocketAddrV6};
 use std::time::Duration;
 
 use fence_core::name::Name;
+use fence_core::policy::LOCALHOST;
 
 use crate::protocol::ResolverFiles;
 
+const DNS_PORT: u16 = 53;
+
+pub struct Server {
+    pub address: SocketAddr,
+    /// For a link-local address. It stays a name, since a link that is made again has a new number.
+    pub interface: Option<String>,
+}
+
+impl From<SocketAddr> for Server {
+    fn from(address: SocketAddr) -> Self {
+        let interface = None;
+        Self { address, interface }
+    }
+}
+
+impl Server {
+    /// resolv-conf would skip a line whose interface has a `-`, a `.` or a `_`.
+    fn parse(line: &str) -> Option<Self> {
+        let mut words = line.split(['#', ';']).next()?.split_whitespace();
+        words.next().filter(|word| *word == "nameserver")?;
+        let word = words.next()?;
+        let (addr, scope) = word.split_once('%').unwrap_or((word, ""));
+        let addr: IpAddr = addr.parse().ok()?;
+        let mut server = Self::from(SocketAddr::new(addr, DNS_PORT));
+        match (addr, scope.parse()) {
+            (IpAddr::V6(v6), Ok(index)) => {
+                server.address = SocketAddrV6::new(v6, DNS_PORT, 0, index).into();
+            }
+            (IpAddr::V6(v6), _) if v6.is_unicast_link_local() => {
+                server.interface = Some(scope.to_owned());
+            }
+            // As in libc, no other address has a scope.
+            _ => {}
+        }
+        Some(server)
+    }
+}
+
 pub struct Config {
-    pub servers: Vec<IpAddr>,
+    pub servers: Vec<Server>,
     pub search: Vec<Name>,
     pub hosts: HashMap<Name, Vec<IpAddr>>,
 }
 
 impl Config {
     pub fn new(files: &ResolverFiles) -> Self {
-        let conf = parse(files);
-        // With none listed libc asks the host's loopback, and so do we: never a public server.
-        let servers = conf
-            .get_nameservers_or_local()
-            .iter()
-            .map(Into::into)
-            .collect();
+        let lines = files.resolv_conf.lines();
+        let mut servers: Vec<_> = lines.filter_map(Server::parse).collect();
+        if servers.is_empty() {
+            // libc then asks the host's loopback, and so do we: never a public server.
+            servers.extend(LOCALHOST.map(|addr| Server::from(SocketAddr::new(addr, DNS_PORT))));
+        }
         Self {
             servers,
             search: search_list(files),
@@ -96,7 +134,7 @@ mod tests {
     #[test]
     fn an_empty_configuration_asks_only_the_loopback() {
         let servers = Config::new(&files("", "")).servers;
-        assert!(!servers.is_empty() && servers.iter().all(IpAddr::is_loopback));
+        assert!(!servers.is_empty() && servers.iter().all(|it| it.address.ip().is_loopback()));
     }
 
     #[test]

@@ -67,10 +67,11 @@ pub async fn pass_on(message: &[u8], server: SocketAddr, over_udp: bool) -> Opti
     };
     // The question is the ticket's, so here too no byte of a captured packet leaves.
     let query = lock(&TICKETS).get(secret.as_slice())?.clone();
+    let server = server.into();
     // Boxed, so that no other query carries its size.
     let asking = Box::pin(tokio::time::timeout(
         TIMEOUT,
-        exchange(server, query.clone()),
+        exchange(&server, query.clone()),
     ));
     let mut reply = match asking.await {
         Ok(Ok(reply)) => reply,

@@ -3,15 +3,16 @@
 //! Each has a new socket on a port of the kernel's choosing, and a random id. A forger must guess both.
 
 use std::io;
-use std::net::SocketAddr;
 use std::time::Duration;
 
-use hickory_proto::op::{Edns, Message, MessageType, Query};
-use socket2::Type;
+use hickory_proto::op::{Edns, Header, Message, MessageType, Query, ResponseCode};
+use hickory_proto::serialize::binary::BinDecodable;
+use socket2::{Socket, Type};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::{TcpSocket, UdpSocket};
 use tokio::time::timeout;
 
+use super::config::Server;
 use super::engine::{Ticket, is_engines};
 use crate::wired::resolver_socket;
 
@@ -23,32 +24,51 @@ const RESEND_AFTER: Duration = Duration::from_millis(333);
 const MAX_RESENDS: usize = 2;
 
 /// The caller bounds the wait.
-pub async fn exchange(server: SocketAddr, query: Query) -> io::Result<Message> {
+pub async fn exchange(server: &Server, query: Query) -> io::Result<Message> {
     let mut request = Message::query();
     request.metadata.recursion_desired = true;
-    let ticket = is_engines(server.ip()).then(|| Ticket::issue(&query));
+    let ticket = is_engines(server.address.ip()).then(|| Ticket::issue(&query));
     let ticket = ticket.transpose()?;
     request.queries.push(query);
     let edns = (request.edns.insert(Edns::new())).set_max_payload(MAX_PAYLOAD);
     if let Some(ticket) = &ticket {
         edns.options_mut().insert(ticket.option());
     }
+    let reply = send(server, &request).await?;
+    // A ticket cannot travel without EDNS.
+    if !is_not_understood(reply.metadata.response_code) || ticket.is_some() {
+        return Ok(reply);
+    }
+    request.edns = None;
+    send(server, &request).await
+}
+
+/// How a server from before EDNS may answer it (RFC 6891, section 7).
+fn is_not_understood(code: ResponseCode) -> bool {
+    matches!(code, ResponseCode::FormErr | ResponseCode::NotImp)
+}
+
+async fn send(server: &Server, request: &Message) -> io::Result<Message> {
     let bytes = request.to_vec().map_err(io::Error::other)?;
-    match over_udp(server, &request, &bytes).await? {
+    match over_udp(server, request, &bytes).await? {
         Some(reply) => Ok(reply),
-        None => over_tcp(server, &request, &bytes).await,
+        None => over_tcp(server, request, &bytes).await,
     }
 }
 
+fn socket_for(server: &Server, kind: Type) -> io::Result<Socket> {
+    let socket = resolver_socket(server.address, kind)?;
+    if let Some(interface) = &server.interface {
+        socket.bind_device(Some(interface.as_bytes()))?;
+    }
+    Ok(socket)
+}
+
 /// `None` if the reply was cut short.
-async fn over_udp(
-    server: SocketAddr,
-    request: &Message,
-    bytes: &[u8],
-) -> io::Result<Option<Message>> {
-    let socket = resolver_socket(server, Type::DGRAM)?;
+async fn over_udp(server: &Server, request: &Message, bytes: &[u8]) -> io::Result<Option<Message>> {
+    let socket = socket_for(server, Type::DGRAM)?;
     // From here on the kernel drops what others send.
-    socket.connect(&server.into())?;
+    socket.connect(&server.address.into())?;
     socket.send(bytes)?;
     let socket = UdpSocket::from_std(socket.into())?;
     let reply = async {
@@ -76,9 +96,9 @@ async fn receive(socket: &UdpSocket, request: &Message) -> io::Result<Option<Mes
     }
 }
 
-async fn over_tcp(server: SocketAddr, request: &Message, bytes: &[u8]) -> io::Result<Message> {
-    let socket = TcpSocket::from_std_stream(resolver_socket(server, Type::STREAM)?.into());
-    let mut stream = socket.connect(server).await?;
+async fn over_tcp(server: &Server, request: &Message, bytes: &[u8]) -> io::Result<Message> {
+    let socket = TcpSocket::from_std_stream(socket_for(server, Type::STREAM)?.into());
+    let mut stream = socket.connect(server.address).await?;
     let framed = [&(bytes.len() as u16).to_be_bytes(), bytes].concat();
     stream.write_all(&framed).await?;
     let mut reply = vec![0; stream.read_u16().await?.into()];
@@ -87,16 +107,23 @@ async fn over_tcp(server: SocketAddr, request: &Message, bytes: &[u8]) -> io::Re
 }
 
 fn reply_to(request: &Message, bytes: &[u8]) -> Option<Message> {
-    Message::from_vec(bytes).ok().filter(|reply| {
-        reply.metadata.id == request.metadata.id
-            && reply.metadata.message_type == MessageType::Response
-            && reply.queries == request.queries
-    })
+    let header = Header::from_bytes(bytes).ok()?.metadata;
+    if header.id != request.metadata.id || header.message_type != MessageType::Response {
+        None
+    } else if is_not_understood(header.response_code) {
+        // Such a reply often has nothing after its header, not even the question.
+        Some(Message::error_msg(
+            header.id,
+            header.op_code,
+            header.response_code,
+        ))
+    } else {
+        (Message::from_vec(bytes).ok()).filter(|reply| reply.queries == request.queries)
+    }
 }
 
 #[cfg(test)]
 mod tests {
-    use hickory_proto::op::ResponseCode;
     use hickory_proto::rr::{Name, RecordType};
 
     use super::*;
@@ -132,7 +159,8 @@ mod tests {
                 server.send_to(&bytes, client).await.unwrap();
             }
         };
-        let ask = exchange(server.local_addr().unwrap(), question("a.test."));
+        let address = server.local_addr().unwrap().into();
+        let ask = exchange(&address, question("a.test."));
         let (reply, ()) = timeout(HANG, async { tokio::join!(ask, serve) })
             .await
             .unwrap();
@@ -148,7 +176,7 @@ mod tests {
         let closed = UdpSocket::bind("127.0.0.1:0").await.unwrap();
         let address = closed.local_addr().unwrap();
         closed.connect(address).await.unwrap();
-        let outcome = timeout(HANG, exchange(address, question("a.test."))).await;
+        let outcome = timeout(HANG, exchange(&address.into(), question("a.test."))).await;
         let error = outcome.unwrap().unwrap_err();
         assert_eq!(error.kind(), io::ErrorKind::ConnectionRefused);
     }

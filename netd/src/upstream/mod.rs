@@ -20,7 +20,7 @@ use hickory_proto::rr::{RData, RecordType};
 use tokio::sync::OnceCell;
 
 pub use self::answer::{Answer, to_dns};
-use self::config::Config;
+use self::config::{Config, Server};
 pub use self::config::{sandbox_resolv_conf, search_list};
 pub use self::engine::pass_on;
 use self::exchange::exchange;
@@ -32,7 +32,6 @@ use crate::state::lock;
 const TIMEOUT: Duration = Duration::from_secs(4);
 /// How long a server may be silent before the next is asked as well.
 const NEXT_SERVER_AFTER: Duration = Duration::from_millis(800);
-const DNS_PORT: u16 = 53;
 const MAX_CACHED_RECORDS: usize = 65_536;
 const MAX_NEGATIVE_TTL: u32 = 30;
 
@@ -209,7 +208,11 @@ impl Resolver {
         };
         // A sibling service comes before any host of the same name, as it does without fence.
         if !suffixes.is_empty()
-            && self.config.servers.iter().all(|&it| engine::is_engines(it))
+            && self
+                .config
+                .servers
+                .iter()
+                .all(|it| engine::is_engines(it.address.ip()))
             && let Ok(sibling) = Box::pin(self.follow(name, kind)).await
         {
             return Ok(sibling);
@@ -251,7 +254,7 @@ impl Resolver {
         let mut asked = futures_util::stream::FuturesUnordered::new();
         let mut failure = Failure::Failed("the host has no resolver".to_owned());
         loop {
-            asked.extend(waiting.next().map(|&server| ask(server, query.clone())));
+            asked.extend(waiting.next().map(|server| ask(server, query.clone())));
             match tokio::time::timeout(NEXT_SERVER_AFTER, asked.next()).await {
                 Ok(Some(Err(failed @ Failure::Failed(_)))) => failure = failed,
                 Ok(Some(outcome)) => return outcome,
@@ -267,8 +270,8 @@ struct Reply {
     negative_ttl: Option<u32>,
 }
 
-async fn ask(server: IpAddr, query: Query) -> Result<Reply, Failure> {
-    let reply = exchange((server, DNS_PORT).into(), query)
+async fn ask(server: &Server, query: Query) -> Result<Reply, Failure> {
+    let reply = exchange(server, query)
         .await
         .map_err(|error| Failure::Failed(format!("the host's resolver failed: {error}")))?;
     let negative_ttl = reply.authorities.iter().find_map(|it| match &it.data {
