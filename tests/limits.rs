@@ -17,7 +17,7 @@ variants!([native_user]:
     unfinished_hellos_neither_fill_memory_nor_starve_others,
     idle_connections_give_way,
     a_full_table_refuses_more_and_keeps_dns_and_control,
-    a_suffix_rule_has_ten_thousand_names,
+    new_names_under_a_rule_have_a_rate_that_recovers,
     a_silent_suffix_does_not_hold_up_other_rules,
     a_million_refusals_are_all_counted,
     ten_thousand_connections_or_all_that_descriptors_allow,
@@ -130,24 +130,41 @@ fn a_full_table_refuses_more_and_keeps_dns_and_control(world: &World) {
     assert_eq!(outcome.count("verdict=deny port=7001 reason=limit"), 12);
 }
 
-fn a_suffix_rule_has_ten_thousand_names(world: &World) {
+fn new_names_under_a_rule_have_a_rate_that_recovers(world: &World) {
     let mut shell = flooder(world, "--allow a.test", most_files());
-    assert_eq!(
-        shell.ok("flood names 10100 a.test 2>/dev/null"),
-        "{0: 10000, 3: 100}"
-    );
-    // Nor by a hello that names it.
-    shell.cannot_fetch(format!(
-        "--resolve new.a.test:443:{SHARED} https://new.a.test"
-    ));
-    assert_eq!(world.names_asked().len(), 10_000);
-    shell.fetches("https://n0.a.test");
+    let why = |name: &str| crate::live::owner(world, &format!("why {name}"));
+    let mut floods = 0;
+    // A refill may come at any moment, so this floods until `check` has seen none.
+    let mut while_spent = |shell: &mut Shell, check: &dyn Fn(&mut Shell, &str) -> bool| {
+        wait_until("a spent budget", || {
+            floods += 1;
+            let count = if floods == 1 { 10_000 } else { 400 };
+            shell.ok(format!("flood names {count} f{floods}.a.test 2>/dev/null"));
+            check(shell, &format!("new{floods}.a.test"))
+        });
+        format!("new{floods}.a.test")
+    };
+
+    let name = while_spent(&mut shell, &|shell, name| {
+        let hello = format!("fetch --resolve {name}:443:{SHARED} https://{name} || true");
+        shell.dig(name).contains("status: SERVFAIL")
+            && !shell.ok(hello).contains("hello from")
+            && why(name).text().contains("10,000 new names")
+    });
+    assert!(world.names_asked().len() >= 10_000 && !world.names_asked().contains(&name));
+    shell.fetches("https://n0.f1.a.test");
+    shell.fetches("https://a.test");
+    wait_until("a refill", || why(&name).status.success());
+    shell.fetches(format!("https://{name}"));
+
+    // Whichever rule is allowed, what it covers works at once.
+    while_spent(&mut shell, &|_, name| !why(name).status.success());
+    control(world, "allow a.test");
+    assert_eq!(shell.ok("flood names 1000 late.a.test"), "{0: 1000}");
     still_serves(world, &mut shell);
-    control(world, "allow https://new.a.test");
-    shell.fetches("https://new.a.test");
-    let outcome = shell.finish();
-    assert_has(&outcome.stderr, "10,000 names");
-    assert_eq!(outcome.count("verdict=deny reason=limit"), 101);
+    shell
+        .finish()
+        .assert_logged("kind=dns verdict=deny reason=limit");
 }
 
 fn a_silent_suffix_does_not_hold_up_other_rules(world: &World) {

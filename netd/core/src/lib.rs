@@ -4,6 +4,7 @@
 
 pub mod admission;
 pub mod allowfile;
+pub mod budget;
 pub mod guard;
 pub mod hello;
 pub mod http;

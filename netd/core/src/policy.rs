@@ -166,6 +166,13 @@ impl Policy {
         Err(denial.cloned().map_or(Reason::Unlisted, Reason::Denied))
     }
 
+    /// Whether an allow rule has this very name as its own.
+    pub fn spells_out(&self, name: &Name) -> bool {
+        [self, self.udp()]
+            .map(|it| it.index.names.find(name).is_spelled())
+            .contains(&true)
+    }
+
     /// A deny rule for this name, if denies cover its every port.
     pub fn denied(&self, name: &Name) -> Option<&RuleText> {
         let names = self.index.names.find(name);

@@ -22,6 +22,16 @@ pub struct Explanation {
 
 /// `target` is a name, an address or a URL, with or without a port or a method. The error says what is wrong with it.
 pub fn explain(policy: &Policy, target: &str, own: &[IpAddr]) -> Result<Explanation, String> {
+    explain_within(policy, target, own, |_| Ok(()))
+}
+
+/// As `explain`, for a live run, whose `limits` may refuse a name that its policy allows.
+pub fn explain_within(
+    policy: &Policy,
+    target: &str,
+    own: &[IpAddr],
+    limits: impl Fn(&Name) -> Result<(), Reason>,
+) -> Result<Explanation, String> {
     let (method, target) = match target.trim().split_once(' ') {
         Some((method, url)) if METHODS.contains(&method) => (Some(method), url.trim()),
         _ => (None, target),
@@ -71,6 +81,7 @@ pub fn explain(policy: &Policy, target: &str, own: &[IpAddr]) -> Result<Explanat
                 .map(|permit| permit.rule().clone())
         }
     };
+    let verdict = verdict.and_then(|rule| asked.name.iter().try_for_each(limits).map(|()| rule));
     Ok(match verdict {
         Ok(rule) => Explanation {
             allowed: true,

@@ -5,7 +5,6 @@ use std::os::fd::{AsRawFd, OwnedFd};
 use std::sync::Arc;
 use std::time::Duration;
 
-use fence_core::why;
 use rustix::process::{Pid, PidfdFlags, getpid, pidfd_open};
 use tokio::io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader};
 use tokio::net::{UnixListener, UnixStream};
@@ -86,9 +85,7 @@ async fn answer(request: Request, state: &State, gate: &Gate) -> Result<Response
             let cut = gate.cut_denied().await;
             added.map(|()| Response::Added { cut })?
         }
-        Request::Why { target } => {
-            Response::Why(why::explain(&policy, &target, &state.host.addresses())?)
-        }
+        Request::Why { target } => Response::Why(state.explain(&target, &state.host.addresses())?),
         Request::Policy => Response::Policy {
             rules: policy.rules().to_vec(),
             options: policy.options(),

@@ -301,6 +301,11 @@ impl Query<'_> {
 
     async fn refuse(&self, name: Name, reason: Reason) -> Outcome {
         let state = &self.dns.state;
+        // A limit passes, so the client must not remember that the name does not exist.
+        let outcome = match reason {
+            Reason::Limit(_) => Outcome::Failed,
+            _ => Outcome::Blocked,
+        };
         if self.is_incidental(&name) {
             state.events.record(
                 Event::refusal(&refusal(name, None, reason))
@@ -329,7 +334,7 @@ impl Query<'_> {
         } else {
             self.report(&refusal(name, None, reason), self.kind).await;
         }
-        Outcome::Blocked
+        outcome
     }
 
     async fn report(&self, refusal: &Refusal, kind: RecordType) {

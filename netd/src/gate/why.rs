@@ -4,7 +4,6 @@ use std::io;
 use std::time::Duration;
 
 use fence_core::rule::MAX_RULE;
-use fence_core::why::explain;
 use fence_init::exit;
 use tokio::io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader};
 use tokio::net::TcpStream;
@@ -22,7 +21,7 @@ pub async fn answer(mut client: TcpStream, state: &State) -> io::Result<()> {
         return Ok(());
     };
     // Without the host's addresses, which are none of the sandbox's business.
-    let (code, text) = match explain(&state.policy(), &String::from_utf8_lossy(target), &[]) {
+    let (code, text) = match state.explain(&String::from_utf8_lossy(target), &[]) {
         Ok(explanation) => (u8::from(!explanation.allowed), explanation.line),
         Err(cause) => (exit::USAGE, cause),
     };

@@ -31,6 +31,10 @@ impl State {
         }
         let for_udp = live_elements(rules)?;
         lock(&self.amendments).add(rules)?;
+        if rules.iter().any(|rule| !rule.is_deny()) {
+            // The user has just been told that these are allowed, so no spent budget may refuse them.
+            *lock(&self.names) = Default::default();
+        }
         rules
             .iter()
             .for_each(|rule| self.events.rule_added(rule, "added"));

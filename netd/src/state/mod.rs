@@ -13,11 +13,13 @@ use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError};
 use std::time::{Duration, Instant};
 
 use fence_core::admission::{Admission, admit};
+use fence_core::budget::NameBudget;
 use fence_core::inspected::Inspected;
 use fence_core::leases::{Changes, Leases, MAX_LEASES};
 use fence_core::name::Name;
-use fence_core::policy::{LeasePermit, Listed, Net, Policy};
+use fence_core::policy::{LeasePermit, Listed, Policy};
 use fence_core::verdict::Reason;
+use fence_core::why::{Explanation, explain_within};
 
 use crate::amendments::Amendments;
 use crate::ask::Questions;
@@ -44,6 +46,7 @@ pub struct Parts {
 pub struct State {
     policy: Mutex<Arc<Policy>>,
     amendments: Mutex<Amendments>,
+    names: Mutex<NameBudget>,
     /// The CNAME targets through which each name last led, for a deny that comes later.
     aliases: Mutex<HashMap<Name, Vec<Name>>>,
     published: Vec<u16>,
@@ -110,6 +113,7 @@ impl State {
         Self {
             amendments: Mutex::new(Amendments::new(&policy)),
             aliases: Mutex::default(),
+            names: Mutex::default(),
             policy: Mutex::new(Arc::new(policy)),
             published,
             programs,
@@ -127,13 +131,17 @@ impl State {
         lock(&self.policy).clone()
     }
 
-    /// Counts the name against its rule. Where everything is open, there is nothing to bound.
+    /// Counts the name against its rule.
     pub fn counted(&self, listed: Listed) -> Result<Listed, Reason> {
-        let policy = self.policy();
-        if policy.options().net == Net::Allow && !policy.is_tracing() {
-            self.upstream.quotas.count(&listed)?;
-        }
+        lock(&self.names).spend(&self.policy(), listed.name(), Instant::now())?;
         Ok(listed)
+    }
+
+    /// `own` is the host's addresses, as far as the asker may know them.
+    pub fn explain(&self, target: &str, own: &[IpAddr]) -> Result<Explanation, String> {
+        let policy = self.policy();
+        let limits = |name: &_| lock(&self.names).check(&policy, name, Instant::now());
+        explain_within(&policy, target, own, limits)
     }
 
     pub fn lease(&self, permits: Vec<LeasePermit>, ttl: Duration) -> Unwritten<'_> {

@@ -43,7 +43,7 @@ pub enum Failure {
 
 pub struct Upstream {
     current: Mutex<Arc<Resolver>>,
-    pub quotas: Quotas,
+    quotas: Quotas,
 }
 
 struct Resolver {

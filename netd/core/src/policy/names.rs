@@ -93,6 +93,12 @@ impl NameIndex {
     }
 }
 
+impl Group {
+    fn allows(&self) -> bool {
+        !self.opaque.is_empty() || !self.checked.is_empty()
+    }
+}
+
 impl Globs {
     fn find(&self, label: &str) -> impl Iterator<Item = &Group> {
         let fitting = self
@@ -125,8 +131,11 @@ impl<'a> NameMatch<'a> {
     }
 
     pub fn allows_any(&self) -> bool {
-        let allows = |group: &&Group| !group.opaque.is_empty() || !group.checked.is_empty();
-        self.groups.iter().any(allows)
+        self.groups.iter().any(|group| group.allows())
+    }
+
+    pub fn is_spelled(&self) -> bool {
+        self.is_inspected() || self.groups[..self.spelled].iter().any(|it| it.allows())
     }
 
     pub fn maps(&self) -> impl Iterator<Item = &'a PortMap> {
