@@ -1,6 +1,7 @@
 //! `--inspect`, `--secret` and request rules.
 
 mod api;
+mod load;
 mod mistakes;
 mod rules;
 mod secrets;

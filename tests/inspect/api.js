@@ -4,10 +4,11 @@ const fs = require('fs');
 const zlib = require('zlib');
 
 const KEY = process.env.KEY;
-const tls = { cert: fs.readFileSync('cert.pem'), key: fs.readFileSync('key.pem'), allowHTTP1: true };
+const tls = { cert: fs.readFileSync('cert.pem'), key: fs.readFileSync('key.pem'), allowHTTP1: true, maxSessionMemory: 1000 };
 const server = require('http2').createSecureServer(tls);
 const base64 = text => Buffer.from(text).toString('base64');
 let goOn = () => {};
+const together = [];
 
 function log({ httpVersion: version, method, url, headers }) {
   fs.appendFileSync('log', JSON.stringify({ version, method, url, headers }) + '\n');
@@ -22,6 +23,10 @@ const routes = {
     goOn = () => response.end('data: two\n\n');
   },
   '/go': (_, response) => response.end(() => goOn()),
+  '/stall': () => {},
+  '/endless': (_, response) => fs.createReadStream('/dev/zero').pipe(response),
+  // Answers nobody until 400 are waiting.
+  '/together': (_, response) => together.push(response) == 400 && together.forEach(it => it.end()),
   '/mirror': (request, response) => request.pipe(response),
   '/echo': (request, response) => {
     const credential = request.headers.authorization;
@@ -90,4 +95,4 @@ server.on('upgrade', (request, socket) => {
 });
 
 process.on('uncaughtException', () => {});
-server.listen({ fd: 0 });
+server.listen({ fd: 0 }, 4096);

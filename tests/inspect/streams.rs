@@ -12,7 +12,6 @@ variants!([native_user]:
     p9_a_request_for_another_host_is_refused,
     p9_a_server_with_a_bad_certificate_gets_nothing,
     a_deny_cuts_an_inspected_stream,
-    inspected_connections_are_limited,
 );
 
 fn p9_only_the_inspected_host_meets_the_runs_authority(world: &World) {
@@ -191,25 +190,4 @@ fn a_deny_cuts_an_inspected_stream(world: &World) {
     let outcome = run.wait();
     assert!(![Some(0), Some(28)].contains(&outcome.status.code()));
     outcome.assert_logged("kind=close reason=cut");
-}
-
-fn inspected_connections_are_limited(world: &World) {
-    let script = "import socket, ssl
-context = ssl.create_default_context()
-dial = lambda name: context.wrap_socket(socket.create_connection((name, 443)), server_hostname=name)
-held = []
-try:
-    while len(held) < 300: held.append(dial('a.test'))
-except OSError: pass
-print(len(held), dial('b.test').version())";
-    let words = ["python3", "-c", script];
-    let run = world.spawn(&mut fence(
-        world,
-        "--inspect a.test --allow b.test",
-        &[],
-        &words,
-    ));
-    let outcome = run.wait().exits(0);
-    assert_eq!(outcome.text(), "256 TLSv1.3");
-    assert_has(&outcome.stderr, "256 inspected connections");
 }

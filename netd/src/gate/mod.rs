@@ -9,6 +9,7 @@ mod peek;
 mod publish;
 mod route;
 mod stream;
+mod tcp;
 mod udp;
 mod why;
 
@@ -22,9 +23,10 @@ use fence_core::proxy::Dialect;
 use fence_core::ruleset::GATE_PORT;
 use fence_core::verdict::{Refusal, Via};
 use fence_init::inquiry::Flow;
-use socket2::SockRef;
+use socket2::{SockRef, TcpKeepalive};
 use tokio::net::TcpStream;
 
+use self::dial::KEEPALIVE;
 pub use self::inspect::Inspector;
 use self::open::OpenConnections;
 pub use self::publish::Inside;
@@ -55,6 +57,8 @@ impl Gate {
     pub fn serve(&self, listener: OwnedFd) -> io::Result<()> {
         // Nothing is lost on the way into the sandbox, and a host's BBR would pace it all the same.
         let _ = SockRef::from(&listener).set_tcp_congestion(b"reno");
+        // Accepted sockets inherit this. A client that left during a stalled upload sends no FIN.
+        SockRef::from(&listener).set_tcp_keepalive(&TcpKeepalive::new().with_time(KEEPALIVE))?;
         let gate = self.clone();
         accept_each(listener, move |client| {
             _ = tokio::spawn(gate.clone().handle(client))

@@ -16,6 +16,7 @@ use tokio::sync::Notify;
 use tokio::task::yield_now;
 
 use super::stream::Traffic;
+use super::tcp;
 use crate::state::lock;
 use crate::turns::catch_up;
 
@@ -27,9 +28,6 @@ const WAIT_FOR_DIAL: Duration = Duration::from_secs(1);
 const WAIT_FOR_PROGRESS: Duration = Duration::from_secs(10);
 const WAIT_IN_ALL: Duration = Duration::from_secs(120);
 const POLL: Duration = Duration::from_millis(1);
-
-/// FIN_WAIT1 and FIN_WAIT2, from the kernel's tcp_states.h.
-const HALF_CLOSED: [u8; 2] = [4, 5];
 
 pub struct OpenConnections(Mutex<Table>);
 
@@ -163,7 +161,7 @@ impl OpenConnections {
 impl Server {
     /// A datagram leaves as it comes.
     fn has_sent_all(&self) -> bool {
-        self.permit.as_ref().is_some_and(Permit::is_udp) || fin_sent(self.socket)
+        self.permit.as_ref().is_some_and(Permit::is_udp) || tcp::has_sent_fin(self.socket)
     }
 }
 
@@ -205,21 +203,4 @@ impl Drop for Entry<'_> {
         table.open.remove(&self.id);
         table.unsettled.remove(&self.id);
     }
-}
-
-/// A number that has been closed is no socket, or another's: either way this connection has nothing left to send.
-fn fin_sent(socket: RawFd) -> bool {
-    let mut state = 0u8;
-    let mut length: libc::socklen_t = 1;
-    // SAFETY: the state is tcp_info's first byte, and the kernel writes at most `length` bytes.
-    unsafe {
-        libc::getsockopt(
-            socket,
-            libc::IPPROTO_TCP,
-            libc::TCP_INFO,
-            (&raw mut state).cast(),
-            &mut length,
-        )
-    };
-    HALF_CLOSED.contains(&state)
 }

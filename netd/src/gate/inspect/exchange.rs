@@ -14,10 +14,10 @@ use hyper::header::{self, HeaderValue};
 use hyper::rt::Executor;
 use hyper::upgrade::{self, OnUpgrade};
 use hyper::{Request, Response, StatusCode, Version};
-use tokio::sync::Semaphore;
 use tokio::time::timeout;
 
 use super::reply::{self, Body};
+use super::slots::Slot;
 use super::tasks::Tasks;
 use super::{Site, request};
 use crate::events::{Event, Kind};
@@ -27,13 +27,18 @@ use crate::state::{State, lock};
 /// Of a method or a path, in an event.
 const MAX_LOGGED: usize = 1024;
 
+pub const OVERLOADED: Reason =
+    Reason::Limit("too many inspected connections or requests are under way; try again shortly");
+
 type Error = Box<dyn std::error::Error + Send + Sync>;
 
 pub enum Upstream {
-    H1(tokio::sync::Mutex<http1::SendRequest<Incoming>>),
-    H2(http2::SendRequest<Incoming>),
+    H1(tokio::sync::Mutex<http1::SendRequest<Body>>),
+    H2(http2::SendRequest<Body>),
     /// With the cause, already printable.
     Unusable(String),
+    /// There was no slot for the connection, so no server was dialled.
+    Overloaded,
 }
 
 #[derive(Default)]
@@ -51,7 +56,6 @@ pub struct Exchanges {
     pub flow: Flow,
     pub program: Option<String>,
     pub upstream: Upstream,
-    pub room: Arc<Semaphore>,
     pub tasks: Tasks,
     pub tunnel: Mutex<Tunnel>,
 }
@@ -74,20 +78,18 @@ impl Exchanges {
         let (mut head, body) = request.into_parts();
         let asked = request::asked(&head);
         let event = self.event(&asked, head.uri.path(), head.version);
-        let room = self.room.clone().try_acquire_owned();
-        let verdict = room
-            .map_err(|_| Reason::Limit("the sandbox has 1,024 inspected requests under way"))
-            .and_then(|room| {
-                // HTTP/2 may end a request with an empty frame, and has no such ambiguity.
-                let has_body = !body.is_end_stream() && head.version < Version::HTTP_2;
-                let policy = self.state.policy();
-                Ok((
-                    request::pass(&mut head, has_body, &asked, &self.site, &policy)?,
-                    room,
-                ))
-            });
-        let (passed, room) = match verdict {
-            Ok(passed) => passed,
+        // HTTP/2 may end a request with an empty frame, and has no such ambiguity.
+        let has_body = !body.is_end_stream() && head.version < Version::HTTP_2;
+        let passed = request::pass(
+            &mut head,
+            has_body,
+            &asked,
+            &self.site,
+            &self.state.policy(),
+        );
+        let slot = (self.site.slots.request()).filter(|_| !self.is_overloaded());
+        let (passed, slot) = match passed.and_then(|it| Ok((it, slot.ok_or(OVERLOADED)?))) {
+            Ok((passed, slot)) => (passed, Arc::new(slot)),
             Err(reason) => {
                 if !head.headers.contains_key(header::EXPECT) {
                     self.discard(body);
@@ -97,7 +99,7 @@ impl Exchanges {
         };
 
         let mut pending = Pending(&self.state, event.allowed(&passed.rule));
-        let mut request = Request::from_parts(head, body);
+        let mut request = Request::from_parts(head, holding(Body::new(body), slot.clone()));
         let upgrade = (asked.action == Action::WebSocket).then(|| upgrade::on(&mut request));
         self.set_tunnel(upgrade.as_ref().map_or(Tunnel::None, |_| Tunnel::Asked));
         let mut response = match self.send(request).await? {
@@ -115,21 +117,23 @@ impl Exchanges {
             }
             _ => Tunnel::None,
         });
+        if self.site.slots.are_wanted() && !self.is_upgrading() {
+            // Or the client would keep the connection's slot for a request that it may never make.
+            close_after(&mut response);
+        }
         Ok(match reply::relayed(response, passed.echoes) {
-            Ok(response) => response.map(|body| {
-                // The request keeps its place until its response has ended.
-                Body::new(body.map_err(move |error| (error, &room).0))
-            }),
+            Ok(response) => response.map(|body| holding(body, slot)),
             Err(cause) => self.bad_gateway(&mut pending, cause),
         })
     }
 
     async fn send(
         &self,
-        request: Request<Incoming>,
+        request: Request<Body>,
     ) -> Result<Result<Response<Incoming>, String>, Error> {
         let sent = match &self.upstream {
             Upstream::Unusable(cause) => return Ok(Err(cause.clone())),
+            Upstream::Overloaded => return Ok(Err(OVERLOADED.to_string())),
             Upstream::H1(sender) => {
                 let mut sender = sender.lock().await;
                 sender.ready().await?;
@@ -167,7 +171,12 @@ impl Exchanges {
             port: request.port,
             reason,
         };
-        let response = reply::own(StatusCode::FORBIDDEN, refusal.for_program());
+        let mut response = reply::own(StatusCode::FORBIDDEN, refusal.for_program());
+        if refusal.reason == OVERLOADED {
+            *response.status_mut() = StatusCode::SERVICE_UNAVAILABLE;
+            (response.headers_mut()).insert(header::RETRY_AFTER, HeaderValue::from_static("1"));
+            close_after(&mut response);
+        }
         let event = Event {
             kind: Kind::Request,
             protocol: request.protocol,
@@ -186,8 +195,7 @@ impl Exchanges {
     fn bad_gateway(&self, pending: &mut Pending<'_>, cause: &str) -> Response<Body> {
         let why = format!("cannot use {}: {cause}", self.site.host);
         let mut response = reply::own(StatusCode::BAD_GATEWAY, why);
-        // hyper leaves this out of HTTP/2.
-        (response.headers_mut()).insert(header::CONNECTION, HeaderValue::from_static("close"));
+        close_after(&mut response);
         pending.1.status = Some(response.status().as_u16());
         (pending.1.reason, pending.1.detail) = (Some("unreachable"), Some(cause.to_owned()));
         response
@@ -218,6 +226,10 @@ impl Exchanges {
         *lock(&self.tunnel) = tunnel;
     }
 
+    fn is_overloaded(&self) -> bool {
+        matches!(self.upstream, Upstream::Overloaded)
+    }
+
     pub fn is_upgrading(&self) -> bool {
         !matches!(*lock(&self.tunnel), Tunnel::None)
     }
@@ -232,4 +244,14 @@ impl Exchanges {
             let _ = reply::tunnel(client, server, echoes).await;
         }
     }
+}
+
+/// A request keeps its slot until both its body and its response's have ended.
+fn holding(body: Body, slot: Arc<Slot>) -> Body {
+    Body::new(body.map_err(move |error| (error, &slot).0))
+}
+
+/// hyper leaves this out of HTTP/2.
+fn close_after<B>(response: &mut Response<B>) {
+    (response.headers_mut()).insert(header::CONNECTION, HeaderValue::from_static("close"));
 }

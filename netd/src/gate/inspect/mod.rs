@@ -8,6 +8,7 @@ mod exchange;
 mod reply;
 mod request;
 mod session;
+mod slots;
 mod tasks;
 mod wire;
 
@@ -21,26 +22,21 @@ use rustls::pki_types::CertificateDer;
 use rustls::pki_types::pem::PemObject;
 use rustls::sign::SingleCertAndKey;
 use rustls::{CipherSuite, ClientConfig, RootCertStore, ServerConfig};
-use tokio::sync::Semaphore;
 
 use self::authority::Authority;
 pub use self::session::serve;
+use self::slots::Slots;
 use crate::protocol::Inspection;
-
-/// Each holds buffers for both directions, unlike one that is spliced.
-const MAX_CONNECTIONS: usize = 256;
-const MAX_REQUESTS: usize = 1024;
 
 pub struct Inspector {
     sites: HashMap<Inspected, Arc<Site>>,
     upstream: ClientConfig,
-    connections: Semaphore,
-    requests: Arc<Semaphore>,
 }
 
 struct Site {
     host: Inspected,
     tls: ServerConfig,
+    slots: Slots,
     secrets: Vec<Secret>,
     /// Set if there are secrets.
     echoes: Option<Arc<Echoes>>,
@@ -53,7 +49,7 @@ impl Inspector {
         inspection: &Inspection,
     ) -> Result<(Self, String), Box<dyn std::error::Error>> {
         let authority = Authority::new(run, inspection.hosts.iter().map(|host| &host.name))?;
-        let mut sites = HashMap::new();
+        let (mut sites, slots) = (HashMap::new(), Slots::sharing());
         for host in &inspection.hosts {
             let certificate = SingleCertAndKey::from(authority.certify(&host.name)?);
             let own = inspection
@@ -70,6 +66,7 @@ impl Inspector {
             let site = Site {
                 host: host.clone(),
                 tls,
+                slots: slots(),
                 echoes: (!secrets.is_empty()).then(|| Arc::new(Echoes::new(&secrets))),
                 secrets,
             };
@@ -84,8 +81,6 @@ impl Inspector {
                 .with_safe_default_protocol_versions()?
                 .with_root_certificates(roots)
                 .with_no_client_auth(),
-            connections: Semaphore::new(MAX_CONNECTIONS),
-            requests: Arc::new(Semaphore::new(MAX_REQUESTS)),
         };
         Ok((inspector, authority.pem()))
     }

@@ -40,6 +40,10 @@ impl<T> Wire<T> {
         Self { traffic, ..self }
     }
 
+    pub fn get_ref(&self) -> &T {
+        &self.stream
+    }
+
     fn count(&self, sent: usize, received: usize) {
         if let Some(traffic) = &self.traffic {
             traffic.add(sent, received);

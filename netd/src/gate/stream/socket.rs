@@ -227,10 +227,6 @@ impl Socket {
     }
 
     fn unacked(&self) -> u64 {
-        let mut len: libc::c_int = 0;
-        // SAFETY: the descriptor is open, and TIOCOUTQ (SIOCOUTQ on a socket)
-        // writes one int through the pointer. On failure `len` stays 0.
-        unsafe { libc::ioctl(self.stream.as_raw_fd(), libc::TIOCOUTQ, &raw mut len) };
-        len.unsigned_abs().into()
+        crate::gate::tcp::unacked(self.stream.as_raw_fd())
     }
 }
