@@ -9,7 +9,7 @@ CARGO = $(WITH_CARGO) cargo
 # Selects what `make test` builds, so that nothing is compiled again.
 IGNORED_TESTS = $(CARGO) test --workspace --locked --test lab -- --ignored
 
-.PHONY: install uninstall package test test-package test-k8s demo soak
+.PHONY: install uninstall package check test test-package test-k8s demo soak
 
 install:
 	scripts/setup.sh build
@@ -23,6 +23,14 @@ package:
 	scripts/setup.sh build package
 	[ -n "$(BINARY)" ] || $(CARGO) build --release --locked --package fence
 	$(WITH_CARGO) packaging/build.sh "$(or $(BINARY),target/release/fence)" target/dist
+
+# The quick look before a commit: lints, unit tests, and the main promises on the native backend without root.
+check:
+	scripts/setup.sh build test lint
+	$(WITH_CARGO) scripts/lint.sh
+	scripts/with-userns.sh env $(CARGO) test --workspace --locked --lib --bins --test docs --test 'http_*' --test 'policy*' --test hello --test inspection --test leases
+	scripts/with-userns.sh env $(CARGO) test --workspace --locked --test lab -- \
+		promises:: isolation:: released:: --skip ::native_root --skip ::docker_ --skip ::podman_
 
 test:
 	scripts/setup.sh build test

@@ -5,6 +5,7 @@ use std::os::unix::fs::symlink;
 use serde_json::Value;
 
 use crate::harness::{World, assert_has, docker, need_program};
+use crate::released::{assert_keeps_fields, printed};
 
 variants!([native_root, native_user]: every_peer_does_the_same_work);
 variants!([docker_root, docker_user]: the_bench_runs_on_docker_and_leaves_no_image);
@@ -71,6 +72,10 @@ fn every_peer_does_the_same_work(world: &World) {
     for (measure, subjects) in SUBJECTS {
         assert_measured(&report, measure, subjects);
     }
+    let mut released = printed("bench.json");
+    // Nothing is left out here. The test of a missing program checks that list.
+    released["unmeasured"] = Value::Null;
+    assert_keeps_fields(&report, &released);
     assert_eq!(
         report["races"],
         serde_json::json!({"connects": 40, "lost": 0})
@@ -124,6 +129,7 @@ fn a_missing_program_is_reported(world: &World) {
     symlink("/bin/true", directory.join("true")).unwrap();
     let report = json(world, "PATH=$PWD/bin", "--only start-native");
     assert_measured(&report, "start-native", "fence");
+    assert_keeps_fields(&report["unmeasured"], &printed("bench.json")["unmeasured"]);
     assert_eq!(
         report["unmeasured"][0]["why"],
         "missing: unshare is not installed"

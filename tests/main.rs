@@ -38,6 +38,7 @@ mod package;
 mod profiles;
 mod promises;
 mod relay;
+mod released;
 mod remote;
 mod request;
 mod resolvers;

@@ -1,6 +1,8 @@
 //! The command line.
 
 mod passed;
+#[cfg(all(test, target_os = "linux"))]
+mod released;
 
 use std::ffi::OsString;
 use std::net::IpAddr;

@@ -123,6 +123,11 @@ impl Lab {
         fs::write(self.etc.path().join("hosts"), text)
     }
 
+    /// Shows the directory `source` at `target`, on the lab's host alone.
+    pub fn bind_mount(&self, source: &Path, target: &Path) -> io::Result<()> {
+        self.namespaces.bind_mount(source, target)
+    }
+
     /// A command that runs on the lab's host as the calling user.
     pub fn command(&self, program: impl AsRef<OsStr>) -> Command {
         self.namespaces.command(program.as_ref(), None)

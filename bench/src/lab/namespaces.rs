@@ -86,6 +86,13 @@ impl Namespaces {
         })
     }
 
+    pub fn bind_mount(&self, source: &Path, target: &Path) -> io::Result<()> {
+        self.inside(Side::Host, || {
+            setns(&self.mount, CloneFlags::CLONE_NEWNS)?;
+            Ok(mount(Some(source), target, NONE, MsFlags::MS_BIND, NONE)?)
+        })
+    }
+
     pub fn command(self: &Arc<Self>, program: &OsStr, user: Option<User>) -> Command {
         let namespaces = Arc::clone(self);
         let mut command = Command::new(program);
