@@ -13,7 +13,7 @@ libfuzzer_sys::fuzz_target!(|input: &[u8]| {
     let Ok(words) = within(4096 + 128 * input.len(), || allowfile::parse(input)) else {
         return;
     };
-    let text = allowfile::decode(input).expect("it has been decoded once");
+    let text = fence_core::encoding::decode(input).expect("it has been decoded once");
     positions_are_true(&text, &words);
     encodings_agree(&text, &words);
     let rules: Vec<Rule> = words.iter().filter_map(|word| entry(&word.text)).collect();
@@ -39,7 +39,7 @@ fn entry(text: &str) -> Option<Rule> {
 }
 
 fn positions_are_true(text: &str, words: &[Word]) {
-    let text = text.trim_start_matches('\u{feff}').replace("\r\n", "\n");
+    let text = text.replace("\r\n", "\n");
     let lines: Vec<&str> = text.split(['\r', '\n']).collect();
     for word in words {
         let line = lines[word.line - 1];

@@ -17,6 +17,7 @@ mod sources;
 #[cfg(test)]
 mod tests;
 pub mod values;
+pub mod yaml;
 
 use std::collections::HashSet;
 use std::path::Path;
@@ -131,11 +132,8 @@ pub fn text(bytes: &[u8]) -> Result<String, Problem> {
             "check that it is the right file",
         ));
     }
-    let text = allowfile::decode(bytes).map_err(|error| Problem::new(error, error.fix()))?;
-    // Files that were joined have a byte order mark in the middle.
-    let text = text
-        .trim_start_matches('\u{feff}')
-        .replace("\n\u{feff}", "\n");
+    let text = fence_core::encoding::decode(bytes);
+    let text = text.map_err(|error| Problem::new(error, error.fix()))?;
     Ok(text
         .replace("\r\r\n", "\n")
         .replace("\r\n", "\n")

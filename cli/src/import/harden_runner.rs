@@ -1,10 +1,7 @@
 //! harden-runner's `allowed-endpoints`: a bare list, or each one in a workflow.
 
-use std::collections::HashMap;
-
-use saphyr_parser::{Event, Parser};
-
 use super::{Entry, Found, bare_list};
+use crate::config::yaml;
 
 const KEY: &str = "allowed-endpoints";
 
@@ -17,41 +14,16 @@ pub fn read(text: &str) -> Result<Found, String> {
     if !is_workflow(text) {
         return bare_list(text);
     }
-    let mut found = Found::default();
-    let mut anchors = HashMap::new();
-    let (mut after_key, mut in_list, mut lists) = (false, false, 0);
-    for event in Parser::new_from_str(text) {
-        let (event, span) = event.map_err(|error| {
-            let line = error.marker().line();
-            format!(
-                "line {line}: it is not YAML: {}\nmend it, or pass a file with the endpoints alone",
-                error.info()
-            )
-        })?;
-        let wanted = std::mem::take(&mut after_key);
-        lists += usize::from(wanted);
-        let line = span.start.line();
-        match event {
-            Event::Scalar(value, _, anchor, _) => {
-                if wanted || in_list {
-                    endpoints(&mut found, line, &value);
-                } else {
-                    after_key = value == KEY;
-                    if anchor != 0 {
-                        anchors.insert(anchor, value);
-                    }
-                }
+    let documents = yaml::parse_foreign(text)
+        .map_err(|error| format!("{error}\nmend it, or pass a file with the endpoints alone"))?;
+    let (mut found, mut lists) = (Found::default(), 0);
+    for document in documents {
+        document.walk(&mut Vec::new(), &mut |keys, node| {
+            lists += usize::from(node.pair(KEY).is_some());
+            if let Some(text) = node.text().filter(|_| keys.last() == Some(&KEY)) {
+                endpoints(&mut found, node.span.start.line(), text);
             }
-            // Taken out, so that no number of aliases makes the text longer.
-            Event::Alias(anchor) if wanted || in_list => {
-                if let Some(value) = anchors.remove(&anchor) {
-                    endpoints(&mut found, line, &value);
-                }
-            }
-            Event::SequenceStart(..) => in_list |= wanted,
-            Event::SequenceEnd => in_list = false,
-            _ => {}
-        }
+        });
     }
     if lists > 1 {
         let note = format!("the lists of {lists} steps are merged into one");

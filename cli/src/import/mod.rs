@@ -10,7 +10,7 @@ mod squid;
 use std::collections::HashSet;
 
 use clap::ValueEnum;
-use fence_core::allowfile::{self, FileError, MAX_BYTES, MAX_RULES};
+use fence_core::allowfile::{self, FileError, MAX_RULES};
 use fence_core::rule::Remark;
 use fence_core::text::printable;
 
@@ -81,11 +81,7 @@ pub fn convert(
     all_ports: bool,
 ) -> Result<Imported, Failure> {
     let failed = |cause: String| Failure::config(format_args!("{file}: {cause}"));
-    if bytes.len() > MAX_BYTES {
-        return Err(failed(unreadable(FileError::TooLarge)));
-    }
-    let text = allowfile::decode(bytes).map_err(|error| failed(unreadable(error)))?;
-    let text = (text.trim_start_matches('\u{feff}').replace("\r\n", "\n")).replace('\r', "\n");
+    let text = crate::config::text(bytes).map_err(|problem| failed(problem.to_string()))?;
     let format = format.map_or_else(|| detect(&text), Ok).map_err(failed)?;
     let mut found = match format {
         Format::SandboxRuntime => settings::read(&text),

@@ -2,8 +2,10 @@
 
 use std::cell::RefCell;
 use std::collections::{BTreeMap, BTreeSet};
+use std::ffi::OsStr;
 use std::fs::File;
 use std::io::Read;
+use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::{MetadataExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
 
@@ -75,8 +77,11 @@ impl Host {
             self.passed_over.borrow_mut().insert(path.to_owned());
             return None;
         }
-        let text = start_of(path, MAX_FILE)?;
-        Some(text.trim_start_matches('\u{feff}').to_owned())
+        Some(
+            fence_core::encoding::decode(&start_of(path, MAX_FILE)?)
+                .ok()?
+                .into_owned(),
+        )
     }
 
     /// The text of those that are there.
@@ -103,16 +108,17 @@ pub fn is_program(path: &Path) -> bool {
         .is_ok_and(|it| it.is_file() && it.mode() & 0o111 != 0)
 }
 
-fn start_of(path: &Path, limit: u64) -> Option<String> {
+fn start_of(path: &Path, limit: u64) -> Option<Vec<u8>> {
     path.is_file().then_some(())?;
     let mut options = File::options();
     let file = options.read(true).custom_flags(libc::O_NONBLOCK).open(path);
     let mut bytes = Vec::new();
     file.ok()?.take(limit).read_to_end(&mut bytes).ok()?;
-    Some(String::from_utf8_lossy(&bytes).into_owned())
+    Some(bytes)
 }
 
 fn interpreter(script: &Path) -> Option<PathBuf> {
     let start = start_of(script, MAX_INTERPRETER_LINE)?;
-    Some(start.strip_prefix("#!")?.split_whitespace().next()?.into())
+    let mut words = start.strip_prefix(b"#!")?.split(u8::is_ascii_whitespace);
+    Some(OsStr::from_bytes(words.find(|word| !word.is_empty())?).into())
 }

@@ -47,7 +47,7 @@ pub fn read(path: &Path) -> Result<Option<Pin>, Failure> {
         ))
     };
     let bytes = files::within(Path::new("/"), path).map_err(Failure::config)?;
-    let text = String::from_utf8_lossy(&bytes).into_owned();
+    let text = crate::config::text(&bytes).map_err(|error| bad(&error))?;
     let words = allowfile::parse(&bytes).map_err(|error| bad(&error))?;
     let rules = words.into_iter().map(|word| match Rule::parse(&word.text) {
         Ok(rule) => Ok((rule, word.line)),

@@ -68,8 +68,8 @@ fn certificates(bytes: &[u8]) -> Result<Vec<CertificateDer<'static>>, String> {
         return Ok(vec![whole]);
     }
     // As it may be after Windows, or a paste from a wiki.
-    let text = fence_core::allowfile::decode(bytes).unwrap_or_default();
-    let lines: Vec<_> = (text.split(['\r', '\n', '\u{feff}']).map(str::trim)).collect();
+    let text = fence_core::encoding::decode(bytes).unwrap_or_default();
+    let lines: Vec<_> = (text.split(['\r', '\n']).map(str::trim)).collect();
     let text = lines.join("\n").replace("----------", "-----\n-----");
     let read = CertificateDer::pem_slice_iter(text.as_bytes()).zip(1..);
     let all: Vec<_> = read
@@ -82,6 +82,12 @@ fn certificates(bytes: &[u8]) -> Result<Vec<CertificateDer<'static>>, String> {
         begun if begun != all.len() => Err("a certificate in it is damaged".to_owned()),
         _ => Ok(all),
     }
+}
+
+/// The certificates of a PEM file, and nothing else of it. One that cannot be read is left out.
+pub fn certificates_in(text: &str) -> String {
+    let all = CertificateDer::pem_slice_iter(text.as_bytes());
+    all.flatten().map(|der| to_pem(&der)).collect()
 }
 
 fn to_pem(der: &[u8]) -> String {

@@ -8,7 +8,7 @@ use std::net::IpAddr;
 
 use fence_core::secret::Binding;
 
-pub use self::authority::{CaCert, ROOT_FILES, TRUST_VARIABLES, host_roots};
+pub use self::authority::{CaCert, ROOT_FILES, TRUST_VARIABLES, certificates_in, host_roots};
 pub use self::proxy::{ProxyChoice, is_proxy_variable};
 pub use self::publish::{Publish, listen};
 use crate::config::Settings;

@@ -1,19 +1,17 @@
 //! Adds rules to the project's policy, keeping its comments and order.
 
-mod encoding;
 mod slot;
 #[cfg(test)]
 mod tests;
-mod tree;
 mod yaml;
 
 use std::path::{Path, PathBuf};
 
 use fence_core::allowfile::{self, MAX_BYTES};
+use fence_core::encoding;
 use fence_core::rule::Entry;
 use fence_core::text::printable;
 
-use self::encoding::Text;
 pub use self::slot::Slot;
 use crate::failure::Failure;
 use crate::output::shown;
@@ -138,9 +136,14 @@ fn spell(entry: &Entry) -> String {
 
 /// The error is the cause.
 fn edited(old: &[u8], is_yaml: bool, items: &[Item]) -> Result<Vec<u8>, String> {
-    let mut text = Text::decode(old)?;
+    let mut text = encoding::decode(old)
+        .map_err(|error| error.to_string())?
+        .into_owned();
+    if encoding::encode_like(old, &text) != old {
+        return Err("it is not text".to_owned());
+    }
     let mut present = match is_yaml {
-        true => yaml::entries(&text.body)?,
+        true => yaml::entries(&text)?,
         false => entries(old)?,
     };
     let mut fresh = Vec::new();
@@ -153,18 +156,22 @@ fn edited(old: &[u8], is_yaml: bool, items: &[Item]) -> Result<Vec<u8>, String> 
     if fresh.is_empty() {
         return Ok(old.to_vec());
     }
-    let end = text.line_end();
+    let end = match text.split_once('\n') {
+        Some((first, _)) if first.ends_with('\r') => "\r\n",
+        None if text.contains('\r') => "\r",
+        _ => "\n",
+    };
     if is_yaml {
-        text.body = yaml::add(&text.body, end, &fresh)?;
+        text = yaml::add(&text, end, &fresh)?;
     } else {
-        if !text.body.is_empty() && !text.body.ends_with(['\n', '\r']) {
-            text.body += end;
+        if !text.is_empty() && !text.ends_with(['\n', '\r']) {
+            text += end;
         }
         for item in fresh {
-            text.body += &format!("{}{}{end}", spell(&item.entry), item.comment);
+            text += &format!("{}{}{end}", spell(&item.entry), item.comment);
         }
     }
-    let new = text.encode();
+    let new = encoding::encode_like(old, &text);
     if new.len() > MAX_BYTES {
         return Err(allowfile::FileError::TooLarge.to_string());
     }

@@ -13,10 +13,6 @@ pub const MAX_RULES: usize = 200_000;
 pub const VERSION: u32 = 1;
 const VERSION_KEY: &str = "fence-allow:";
 
-/// How many bytes tell UTF-16 that has no byte order mark from UTF-8.
-const SNIFF: usize = 4096;
-const BOM: char = '\u{feff}';
-
 /// One entry, without its quotes. Lines and columns count from 1, in characters.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Word {
@@ -58,10 +54,9 @@ pub fn parse(bytes: &[u8]) -> Result<Vec<Word>, FileError> {
     if bytes.len() > MAX_BYTES {
         return Err(FileError::TooLarge);
     }
-    let text = decode(bytes)?;
-    let text = text.trim_start_matches(BOM);
-    check_version(lines(text).next().unwrap_or(text))?;
-    split(text)
+    let text = crate::encoding::decode(bytes)?;
+    check_version(lines(&text).next().unwrap_or_default())?;
+    split(&text)
 }
 
 /// The entries of some text, such as a flag's value.
@@ -70,8 +65,7 @@ pub fn split(text: &str) -> Result<Vec<Word>, FileError> {
     for (line, mut rest) in (1..).zip(lines(text)) {
         let mut column = 1;
         loop {
-            // Files that were joined have a byte order mark in the middle.
-            let start = rest.trim_start_matches(|c| is_separator(c) || c == BOM);
+            let start = rest.trim_start_matches(is_separator);
             column += rest[..rest.len() - start.len()].chars().count();
             let word = first_word(start);
             if word.is_empty() {
@@ -89,34 +83,14 @@ pub fn split(text: &str) -> Result<Vec<Word>, FileError> {
     Ok(words)
 }
 
-/// UTF-8 or UTF-16, told apart by a byte order mark or by sight. The mark is left in.
+/// As [`crate::encoding::decode`], but a byte order mark is left in.
+#[deprecated = "use `encoding::decode`"]
 pub fn decode(bytes: &[u8]) -> Result<Cow<'_, str>, FileError> {
-    // ASCII in UTF-16 has a zero in every other byte. A stray one is not enough.
-    let sample = &bytes[..bytes.len().min(SNIFF)];
-    let zeros_from = |start| {
-        sample
-            .iter()
-            .skip(start)
-            .step_by(2)
-            .filter(|&&b| b == 0)
-            .count()
-    };
-    let unit = match bytes {
-        [0xff, 0xfe, ..] => u16::from_le_bytes,
-        [0xfe, 0xff, ..] => u16::from_be_bytes,
-        _ if zeros_from(1) > sample.len() / 4 => u16::from_le_bytes,
-        _ if zeros_from(0) > sample.len() / 4 => u16::from_be_bytes,
-        _ => return Ok(String::from_utf8_lossy(bytes)),
-    };
-    // A line added by `echo >>` could pass for one foreign name, and be lost.
-    if bytes.len() % 2 == 1 || matches!(bytes, [.., 1..=255, b'\n']) {
-        return Err(FileError::MixedEncoding);
-    }
-    let units: Vec<u16> = bytes
-        .chunks(2)
-        .map(|pair| unit([pair[0], pair[1]]))
-        .collect();
-    Ok(String::from_utf16_lossy(&units).into())
+    let text = crate::encoding::decode(bytes)?;
+    Ok(match encoding_rs::Encoding::for_bom(bytes) {
+        Some(_) => format!("\u{feff}{text}").into(),
+        None => text,
+    })
 }
 
 fn check_version(line: &str) -> Result<(), FileError> {

@@ -5,6 +5,7 @@
 pub mod admission;
 pub mod allowfile;
 pub mod budget;
+pub mod encoding;
 pub mod guard;
 pub mod hello;
 pub mod http;

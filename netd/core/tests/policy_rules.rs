@@ -160,10 +160,13 @@ fn a_file_reads_the_same_in_every_encoding() {
             }
         }
     }
-    assert_eq!(
-        entries(b"a # caf\xe9\n\xef\xbb\xbfb").unwrap(),
-        "1:1:a 2:2:b"
-    );
+    assert_eq!(entries(b"a # caf\xe9\nb").unwrap(), "1:1:a 2:1:b");
+}
+
+#[test]
+fn a_byte_order_mark_within_a_file_never_turns_a_deny_into_an_allow() {
+    let words = fence_core::allowfile::parse("a.test\n\u{feff}!b.test".as_bytes()).unwrap();
+    assert!(fence_core::rule::Entry::parse(&words[1].text).is_err());
 }
 
 #[test]

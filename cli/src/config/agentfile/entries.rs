@@ -3,8 +3,8 @@
 use std::path::{Path, PathBuf};
 
 use super::reader::Reader;
-use super::tree::{Node, Value};
 use crate::config::sources::Source;
+use crate::config::yaml::{Node, Value};
 use crate::config::{Problem, Unset, Variable, dotenv, files, locate, show, values};
 use crate::sandbox::{Home, Seccomp};
 

@@ -2,9 +2,9 @@
 
 use super::entries::{ENV, HOME, MOUNT, PASSTHROUGH};
 use super::reader::Reader;
-use super::tree::Node;
 use crate::args::{BackendChoice, NetMode};
 use crate::config::values;
+use crate::config::yaml::Node;
 use crate::network::Publish;
 
 pub struct Key {

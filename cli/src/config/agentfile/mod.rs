@@ -8,7 +8,6 @@ mod schema;
 mod syntax;
 #[cfg(test)]
 mod tests;
-mod tree;
 
 use std::collections::HashMap;
 use std::path::Path;
@@ -17,10 +16,10 @@ use std::sync::Arc;
 use self::keys::KEYS;
 use self::reader::Reader;
 pub use self::schema::schema;
-use self::tree::Node;
 use super::sources::Source;
 use super::{Layer, Place, Problem, nearest};
 use crate::args::BackendChoice;
+use crate::config::yaml::{self, Node};
 
 const VERSION: u32 = 1;
 /// A top-level key that starts so is the author's own, to hold anchors.
@@ -71,7 +70,7 @@ pub fn read(bytes: &[u8], origin: &Origin<'_>, layer: &mut Layer) {
 
 /// A newer file's keys would only be so many more errors.
 fn has_our_version(root: &Node, reader: &mut Reader<'_>) -> bool {
-    let tree::Value::Map(pairs) = &*root.value else {
+    let yaml::Value::Map(pairs) = &*root.value else {
         return true;
     };
     let Some((_, node)) = pairs.iter().find(|(key, _)| key.text() == Some("version")) else {

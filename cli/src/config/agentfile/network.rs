@@ -3,7 +3,7 @@
 use std::path::Path;
 
 use super::reader::Reader;
-use super::tree::Node;
+use crate::config::yaml::Node;
 use crate::config::{files, values};
 use crate::network::{CaCert, ProxyChoice};
 

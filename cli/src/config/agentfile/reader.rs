@@ -2,9 +2,9 @@
 
 use std::collections::HashSet;
 
-use super::tree::{Node, Value};
 use super::{Origin, keys};
 use crate::config::excerpt::Excerpt;
+use crate::config::yaml::{Node, Value};
 use crate::config::{Layer, Place, Problem, Settings, nearest};
 
 /// Past this, places are kept but no more excerpts are made.

@@ -7,8 +7,8 @@ use fence_core::rule::Entry;
 
 use super::keys;
 use super::reader::Reader;
-use super::tree::{self, Node, Stop};
 use crate::config::Problem;
+use crate::config::yaml::{self, Node, Stop};
 
 /// Each costs another pass over the file.
 const MAX_UNQUOTED: usize = 20;
@@ -23,7 +23,7 @@ pub fn parse(text: &str, reader: &mut Reader<'_>) -> Option<Node> {
     }
     let mut text = text.to_owned();
     for _ in 0..MAX_UNQUOTED {
-        let stop = match tree::parse(&text) {
+        let stop = match yaml::parse(&text) {
             Ok(root) => return root,
             Err(stop) => stop,
         };
@@ -57,7 +57,7 @@ pub fn parse(text: &str, reader: &mut Reader<'_>) -> Option<Node> {
         let null = if length < 4 { "~" } else { "null" };
         text.replace_range(word, &format!("{null:length$}"));
     }
-    let parsed = tree::parse(&text);
+    let parsed = yaml::parse(&text);
     parsed.map_err(|stop| explain(&text, &stop, reader)).ok()?
 }
 

@@ -1,10 +1,8 @@
 //! As much of the clients' file formats as their registry settings need.
 
-use saphyr_parser::{Event, Parser};
+use crate::config::yaml;
 
 use crate::learned::host::Host;
-
-const MAX_YAML_DEPTH: usize = 64;
 
 /// Section, key and value. An indented line with no key continues the value above it.
 pub fn ini(text: &str) -> Vec<(String, String, String)> {
@@ -34,40 +32,12 @@ pub fn unquoted(text: &str) -> &str {
 
 /// Each scalar, with the keys that lead to it. A list's items share their keys.
 pub fn yaml(text: &str) -> Option<Vec<(Vec<String>, String)>> {
-    enum Open {
-        List,
-        /// With the key whose value is awaited.
-        Map(Option<String>),
-    }
-    let (mut open, mut found) = (Vec::new(), Vec::new());
-    for event in Parser::new_from_str(text) {
-        match event.ok()?.0 {
-            _ if open.len() > MAX_YAML_DEPTH => return None,
-            Event::MappingStart(..) => {
-                open.push(Open::Map(None));
-                continue;
-            }
-            Event::SequenceStart(..) => {
-                open.push(Open::List);
-                continue;
-            }
-            Event::Scalar(text, ..) => {
-                if let Some(Open::Map(key @ None)) = open.last_mut() {
-                    *key = Some(text.into_owned());
-                    continue;
-                }
-                let keys = open.iter().filter_map(|level| match level {
-                    Open::Map(key) => key.clone(),
-                    Open::List => None,
-                });
-                found.push((keys.collect(), text.into_owned()));
-            }
-            Event::MappingEnd | Event::SequenceEnd => drop(open.pop()),
-            _ => {}
-        }
-        if let Some(Open::Map(key)) = open.last_mut() {
-            *key = None;
-        }
+    let mut found = Vec::new();
+    for document in yaml::parse_foreign(text).ok()? {
+        document.walk(&mut Vec::new(), &mut |keys, node| {
+            let keys = keys.iter().map(|key| key.to_string());
+            found.extend(node.text().map(|text| (keys.collect(), text.to_owned())));
+        });
     }
     Some(found)
 }
@@ -83,16 +53,4 @@ pub fn expand(mut text: &str, host: &Host) -> String {
         text = after;
     }
     out + text
-}
-
-/// The certificates of a PEM file, and nothing else of it.
-pub fn certificates(text: &str) -> String {
-    const BEGIN: &str = "-----BEGIN CERTIFICATE-----";
-    const END: &str = "-----END CERTIFICATE-----";
-    let blocks = text.split(BEGIN).skip(1);
-    blocks
-        .filter_map(|block| block.split_once(END))
-        .filter(|(body, _)| !body.contains('-'))
-        .map(|(body, _)| format!("{BEGIN}{body}{END}\n"))
-        .collect()
 }

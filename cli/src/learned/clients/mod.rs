@@ -132,7 +132,8 @@ impl Reader<'_> {
         {
             return path.into_os_string().into_string().ok();
         }
-        let certificates = formats::certificates(&self.host.read(&path).unwrap_or_default());
+        let certificates =
+            crate::network::certificates_in(&self.host.read(&path).unwrap_or_default());
         if certificates.is_empty() {
             self.warn(format!(
                 "{setting} is not passed on: it names no file of certificates outside the workspace"

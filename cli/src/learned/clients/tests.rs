@@ -38,7 +38,7 @@ fn assert_names(settings: &Settings, hosts: &str) {
 fn pip_and_uv() {
     let pip = "[global]\nindex-url = https://old.test\ncert = ~/ca.pem\nextra_index_url =\n  https://u:SECRET@b.test/s\n  https://c.test/s?k=SECRET\n";
     let uv = "[[index]]\nname = 'x'\nurl = 'https://SECRET@d.test/s'\n[[index]]\nurl = 'https://e.test/s'\ndefault = true\n";
-    let ca = "-----BEGIN PRIVATE KEY-----\nSECRET\n-----BEGIN CERTIFICATE-----\nAA\n-----END CERTIFICATE-----";
+    let ca = "-----BEGIN PRIVATE KEY-----\nSECRETAA\n-----END PRIVATE KEY-----\n-----BEGIN CERTIFICATE-----\nAAAA\n-----END CERTIFICATE-----";
     let files = [
         (".config/pip/pip.conf", pip),
         (".config/uv/uv.toml", uv),
@@ -47,7 +47,7 @@ fn pip_and_uv() {
     let found = settings("pypi", &files, &[("PIP_INDEX_URL", "https://a.test/s")]);
     assert_names(&found, "a b c d e");
     assert_eq!(found.variables["UV_INDEX"], "x=https://d.test/s");
-    assert!(found.files[&found.variables["PIP_CERT"]].contains("\nAA\n"));
+    assert!(found.files[&found.variables["PIP_CERT"]].contains("\nAAAA\n"));
 }
 
 #[test]
