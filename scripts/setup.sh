@@ -1,5 +1,5 @@
 #!/bin/sh
-# Installs what is missing for each purpose named: build, demo, test, lint, package, k8s.
+# Installs what is missing for each purpose named: build, demo, test, lint, package, k8s, vm.
 set -eu
 # shellcheck source=scripts/common.sh
 . "$(dirname "$0")/common.sh"
@@ -47,6 +47,10 @@ k8s   etcd       etcd-server     etcd            etcd
 k8s   containerd containerd      containerd      containerd
 k8s   openssl    openssl         openssl         openssl
 k8s   /usr/lib/cni/ptp containernetworking-plugins containernetworking-plugins cni-plugins
+vm    qemu-system-x86_64 qemu-system-x86 qemu-system-x86-core qemu-system-x86
+vm    debootstrap debootstrap    debootstrap     debootstrap
+vm    /usr/share/keyrings/debian-archive-keyring.gpg debian-archive-keyring debian-keyring debian-archive-keyring
+vm    mke2fs     e2fsprogs       e2fsprogs       e2fsprogs
 lint  python3    python3         python3         python
 lint  c++        g++             gcc-c++         gcc
 lint  shellcheck shellcheck      ShellCheck      shellcheck
@@ -55,6 +59,7 @@ lint  shellcheck shellcheck      ShellCheck      shellcheck
 present() {
     case $1 in
     libc.a) [ -f "$(cc -print-file-name=libc.a 2>/dev/null)" ] ;;
+    /*) [ -e "$1" ] ;;
     lib*) pkg-config --exists "$1" 2>/dev/null ;;
     # The tests run with the system's PATH, not the caller's.
     *) PATH=/usr/bin:/bin:/usr/sbin:/sbin:/usr/local/bin command -v "$1" >/dev/null ;;

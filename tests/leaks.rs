@@ -23,11 +23,11 @@ variants!([native_root]:
     dnsmasq_leaks_as_the_table_says,
 );
 
-fn p2_no_known_way_leads_out(world: &World) {
+pub fn p2_no_known_way_leads_out(world: &World) {
     measure(world, Setup::Fence);
 }
 
-fn every_probe_arrives_with_no_fence(world: &World) {
+pub fn every_probe_arrives_with_no_fence(world: &World) {
     measure(world, Setup::Nothing);
 }
 

@@ -51,4 +51,5 @@ mod tools;
 mod trace;
 mod trust;
 mod udp;
+mod vm;
 mod wrapper;

@@ -12,7 +12,8 @@ use nix::fcntl::{Flock, FlockArg};
 use nix::unistd::User;
 
 use super::world::PATH;
-use super::{Backend, World, set_mode};
+use super::variant::Caller;
+use super::{Backend, World, set_mode, vm};
 
 /// Rootless Podman needs a real account, with subordinate ids.
 const PODMAN_USER: &str = "fence-test";
@@ -37,15 +38,18 @@ impl Image {
     pub fn tag(self) -> &'static str {
         static TAGS: [OnceLock<String>; 3] = [const { OnceLock::new() }; 3];
         TAGS[self as usize].get_or_init(|| {
-            let kind = format!("{self:?}").to_lowercase();
-            let script = include_str!("../images/build.sh");
-            checked(
-                program("sh")
-                    .args(["-c", script, "build.sh", &kind])
-                    .output()
-                    .unwrap(),
-            )
+            self.build(program("sh"), "docker")
         })
+    }
+
+    fn kind(self) -> String {
+        format!("{self:?}").to_lowercase()
+    }
+
+    fn build(self, mut shell: Command, engine: &str) -> String {
+        let script = include_str!("../images/build.sh");
+        shell.args(["-c", script, "build.sh", &self.kind(), engine]);
+        checked(shell.output().unwrap())
     }
 
     /// The tag, once that backend's engine has the image.
@@ -86,6 +90,9 @@ pub(super) fn docker_is_available() -> bool {
 pub(super) fn podman_account() -> &'static User {
     static ACCOUNT: OnceLock<User> = OnceLock::new();
     ACCOUNT.get_or_init(|| {
+        if vm::is_guest() {
+            return vm::account();
+        }
         // Test processes may start together.
         let _lock = Flock::lock(File::open("/etc").unwrap(), FlockArg::LockExclusive).unwrap();
         let find = || User::from_name(PODMAN_USER).unwrap();
@@ -106,7 +113,7 @@ pub(super) fn podman_account() -> &'static User {
             }
         }
         // Every later podman joins the first one's mount namespace, which must not be a lab's.
-        let mut first = podman_as(&account);
+        let mut first = program_as(&account, "podman");
         checked(first.args(["unshare", "true"]).output().unwrap());
         account
     })
@@ -117,8 +124,11 @@ fn runtime_dir() -> PathBuf {
 }
 
 /// What leads Podman to the shared storage, whatever the home is.
-pub(super) fn podman_variables(account: &User) -> [(&'static str, PathBuf); 4] {
-    [
+pub(super) fn podman_variables(account: &User) -> Vec<(&'static str, PathBuf)> {
+    if vm::is_guest() {
+        return vm::login_variables().into();
+    }
+    vec![
         ("XDG_RUNTIME_DIR", runtime_dir()),
         ("XDG_DATA_HOME", account.dir.join("data")),
         ("CONTAINERS_CONF", account.dir.join("podman.conf")),
@@ -127,11 +137,11 @@ pub(super) fn podman_variables(account: &User) -> [(&'static str, PathBuf); 4] {
 }
 
 fn podman() -> Command {
-    podman_as(podman_account())
+    program_as(podman_account(), "podman")
 }
 
-fn podman_as(account: &User) -> Command {
-    let mut command = Command::new("podman");
+fn program_as(account: &User, name: &str) -> Command {
+    let mut command = Command::new(name);
     command
         .env_clear()
         .env("PATH", PATH)
@@ -141,7 +151,7 @@ fn podman_as(account: &User) -> Command {
     command
 }
 
-fn program(name: impl AsRef<OsStr>) -> Command {
+pub(super) fn program(name: impl AsRef<OsStr>) -> Command {
     let mut command = Command::new(name);
     command.env("PATH", PATH);
     command
@@ -156,8 +166,29 @@ impl World {
     /// `docker` or `podman`, as the variant has it, outside the lab.
     pub fn engine_command(&self) -> Command {
         match self.variant.backend {
-            Backend::Podman => podman(),
+            Backend::Podman => self.as_podmans_owner("podman"),
             _ => program("docker"),
+        }
+    }
+
+    fn as_podmans_owner(&self, name: &str) -> Command {
+        match self.variant.caller {
+            Caller::Root => program(name),
+            Caller::User => program_as(podman_account(), name),
+        }
+    }
+
+    /// The image's tag, once the variant's engine has it.
+    pub fn tag_of(&self, image: Image) -> String {
+        if !vm::is_guest() {
+            return image.on(self.variant.backend).to_owned();
+        }
+        // The guest has no Docker, and its files do not change, so any earlier build will do.
+        let name = format!("localhost/fence-test-{}", image.kind());
+        let listed = self.engine(&["images", "--format={{.Repository}}:{{.Tag}}", &name]);
+        match listed.lines().next() {
+            Some(tag) => tag.to_owned(),
+            None => image.build(self.as_podmans_owner("sh"), "podman"),
         }
     }
 
@@ -168,7 +199,7 @@ impl World {
 }
 
 #[track_caller]
-fn checked(output: Output) -> String {
+pub(super) fn checked(output: Output) -> String {
     assert!(
         output.status.success(),
         "{}",

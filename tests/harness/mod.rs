@@ -2,6 +2,8 @@
 
 #[macro_use]
 mod variant;
+#[macro_use]
+pub mod vm;
 
 mod engine;
 pub mod hello;
@@ -31,11 +33,13 @@ pub const DEADLINE: Duration = Duration::from_secs(120);
 #[track_caller]
 pub fn wait_for<T>(what: &str, mut check: impl FnMut() -> Option<T>) -> T {
     let start = Instant::now();
+    // Emulation is slow.
+    let deadline = DEADLINE * if vm::is_guest() { 3 } else { 1 };
     loop {
         if let Some(found) = check() {
             return found;
         }
-        assert!(start.elapsed() < DEADLINE, "gave up waiting for {what}");
+        assert!(start.elapsed() < deadline, "gave up waiting for {what}");
         sleep(Duration::from_millis(5));
     }
 }

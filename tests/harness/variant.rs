@@ -7,7 +7,7 @@ use fence_bench::lab::{Stack, User};
 use nix::unistd::{Group, geteuid};
 
 use super::world::PATH;
-use super::{World, engine};
+use super::{World, engine, vm};
 
 const ORDINARY_ID: u32 = 1234;
 const PROGRAMS: [&str; 7] = ["busybox", "curl", "dig", "git", "nft", "python3", "ssh"];
@@ -99,6 +99,14 @@ impl Variant {
         }
     }
 
+    /// Only in the guest of `make test-vm`.
+    pub fn podman_root() -> Self {
+        Self {
+            backend: Backend::Podman,
+            caller: Caller::Root,
+        }
+    }
+
     pub fn run(self, test: fn(&World)) {
         let outcome = std::panic::catch_unwind(|| {
             // Without root the lab is in a user namespace, which has no ids for Podman to use.
@@ -106,6 +114,9 @@ impl Variant {
                 need_root();
             }
             PROGRAMS.into_iter().for_each(need_program);
+            if vm::is_guest() {
+                return test(&World::new(self, Stack::Dual));
+            }
             if self.backend == Backend::Podman {
                 ["podman", "runc", "newuidmap"]
                     .into_iter()
@@ -126,7 +137,10 @@ impl Variant {
 
     /// Whom to become, where the caller is not the user who runs the tests.
     pub(super) fn user(self) -> Option<User> {
-        if self.backend == Backend::Podman {
+        if self.caller == Caller::Root {
+            return None;
+        }
+        if self.backend == Backend::Podman || vm::is_guest() {
             let account = engine::podman_account();
             return Some(User {
                 uid: account.uid.as_raw(),
@@ -134,7 +148,7 @@ impl Variant {
                 groups: Vec::new(),
             });
         }
-        (self.caller == Caller::User && geteuid().is_root()).then(|| {
+        geteuid().is_root().then(|| {
             let engine = Group::from_name("docker")
                 .unwrap()
                 .filter(|_| self.backend == Backend::Docker);

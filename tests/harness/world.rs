@@ -13,7 +13,7 @@ use fence_bench::lab::{Handshake, Lab, Server, Stack, User, greet};
 use nix::sys::signal::{SigHandler, Signal, signal};
 use tempfile::TempDir;
 
-use super::{Backend, Image, Outcome, Running, Shell, Variant, engine, need_program};
+use super::{Backend, Image, Outcome, Running, Shell, Variant, engine, need_program, vm};
 
 /// Where `a.test`, `b.test` and all below them are, as on a CDN. Tests list the first name only.
 pub const SHARED: IpAddr = IpAddr::V4(Ipv4Addr::new(203, 0, 113, 10));
@@ -50,7 +50,10 @@ pub struct World {
 
 impl World {
     pub fn new(variant: Variant, stack: Stack) -> Self {
-        let lab = Lab::new(stack).unwrap();
+        let lab = match vm::is_guest() {
+            true => vm::lab(stack),
+            false => Lab::new(stack).unwrap(),
+        };
         for pattern in ["a.test", "*.a.test", "b.test", "*.b.test"] {
             lab.resolver().point(pattern, &[SHARED]);
         }
@@ -170,7 +173,7 @@ impl World {
         command.env("XDG_STATE_HOME", self.outside("state"));
         command.env("XDG_CONFIG_HOME", self.outside("config"));
         command.envs(std::env::vars_os().filter(|(name, _)| name == "DOCKER_HOST"));
-        if self.variant.backend == Backend::Podman {
+        if self.user.is_some() && (self.variant.backend == Backend::Podman || vm::is_guest()) {
             command.envs(engine::podman_variables(engine::podman_account()));
         }
         // SAFETY: the closure only makes system calls, and installs no handler.
@@ -198,7 +201,7 @@ impl World {
             engine => format!(
                 "run --backend {} --image {}",
                 engine.name(),
-                self.image.get().on(engine)
+                self.tag_of(self.image.get())
             ),
         }
     }

@@ -1,11 +1,11 @@
 #!/bin/sh
-# Usage: build.sh clients|busybox|bare
+# Usage: build.sh clients|busybox|bare [ENGINE]
 # Makes a test image out of this machine's own files, so that no registry is needed, and prints
 # its tag. The tag is a hash of the content: an image that is already there is not imported again.
 set -eu
 umask 022
 
-kind=$1
+kind=$1 engine=${2:-docker}
 work=$(mktemp -d)
 trap 'rm -rf "$work"' EXIT
 root=$work/root
@@ -56,8 +56,9 @@ case $kind in
 clients) add_clients ;;
 bare) set -- ;;
 busybox)
-    set -- "$@" --change 'ENV FROM_IMAGE=yes' \
-        --change 'HEALTHCHECK --interval=100ms CMD touch /tmp/health-checked'
+    set -- "$@" --change 'ENV FROM_IMAGE=yes'
+    # Podman's import takes no health check.
+    [ "$engine" = podman ] || set -- "$@" --change 'HEALTHCHECK --interval=100ms CMD touch /tmp/health-checked'
     ;;
 *)
     echo "unknown image: $kind" >&2
@@ -74,5 +75,6 @@ fi
 find "$root" ! -name '*.py' -exec touch -h -d @0 {} +
 tar -cf "$work/image.tar" -C "$root" --sort=name --owner=0 --group=0 --numeric-owner .
 tag=fence-test-$kind:$({ echo "$@" && cat "$work/image.tar"; } | sha256sum | cut -c1-16)
-docker image inspect "$tag" >/dev/null 2>&1 || docker import "$@" "$work/image.tar" "$tag" >&2
+[ "$engine" = docker ] || tag=localhost/$tag
+"$engine" image inspect "$tag" >/dev/null 2>&1 || "$engine" import "$@" "$work/image.tar" "$tag" >&2
 echo "$tag"

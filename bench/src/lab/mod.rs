@@ -88,9 +88,19 @@ pub struct Lab {
 
 impl Lab {
     pub fn new(stack: Stack) -> io::Result<Self> {
+        Self::build(stack, Namespaces::new)
+    }
+
+    /// A lab whose host is the caller's own network and mounts, for root on a machine that has no
+    /// other link. Its /etc stays as it is, so `set_resolv_conf` and `set_hosts` do not reach it.
+    pub fn on_this_machine(stack: Stack) -> io::Result<Self> {
+        Self::build(stack, |_| Namespaces::on_this_machine())
+    }
+
+    fn build(stack: Stack, make: fn(&Path) -> io::Result<Namespaces>) -> io::Result<Self> {
         let etc = tempfile::Builder::new().prefix("fence-lab-").tempdir()?;
         write_etc(etc.path())?;
-        let namespaces = Arc::new(Namespaces::new(etc.path())?);
+        let namespaces = Arc::new(make(etc.path())?);
         wiring::connect(&namespaces, stack)?;
 
         let address = SocketAddr::from((RESOLVER, 53));

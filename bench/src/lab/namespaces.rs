@@ -71,6 +71,15 @@ impl Namespaces {
         })
     }
 
+    pub fn on_this_machine() -> io::Result<Self> {
+        Ok(Self {
+            user: None,
+            mount: File::open("/proc/self/ns/mnt")?,
+            host: File::open("/proc/self/ns/net")?,
+            internet: in_child(new_network)?,
+        })
+    }
+
     pub fn network(&self, side: Side) -> BorrowedFd<'_> {
         match side {
             Side::Host => self.host.as_fd(),
