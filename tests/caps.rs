@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use nix::sys::signal::Signal;
 
 use crate::harness::process::Process;
-use crate::harness::{World, assert_has, assert_lacks, wait_until};
+use crate::harness::{World, assert_has, assert_lacks, vm, wait_until};
 
 variants!(
     memory_past_the_cap_is_killed_and_said_so,
@@ -24,6 +24,7 @@ fn is_enforced(world: &World, flag: &str) -> bool {
     let dry = dry.exits(0).text();
     let line = dry.lines().find(|line| line.starts_with(name)).unwrap();
     if line.contains("not enforced") {
+        assert!(!vm::is_guest(), "a stock machine has every cap: {dry}");
         assert!(
             world.on_host("id -u").text() != "0",
             "root can have every cap: {dry}"
@@ -36,7 +37,7 @@ fn is_enforced(world: &World, flag: &str) -> bool {
     !line.contains("not enforced")
 }
 
-fn memory_past_the_cap_is_killed_and_said_so(world: &World) {
+pub fn memory_past_the_cap_is_killed_and_said_so(world: &World) {
     if is_enforced(world, "--memory 64m") {
         let fill = |mib: u32| {
             let script = format!("b'x' * ({mib} << 20)");
@@ -47,7 +48,7 @@ fn memory_past_the_cap_is_killed_and_said_so(world: &World) {
     }
 }
 
-fn processor_time_is_throttled(world: &World) {
+pub fn processor_time_is_throttled(world: &World) {
     if is_enforced(world, "--cpus 0.2") {
         // A busy machine can only lower the share, so this does not depend on speed.
         let script = "import time\nstart, used = time.monotonic(), time.process_time()\n\
@@ -77,7 +78,7 @@ fn forks(world: &World, flags: &str) -> u32 {
     outcome.exits(0).text().parse().unwrap()
 }
 
-fn forks_past_the_cap_fail(world: &World) {
+pub fn forks_past_the_cap_fail(world: &World) {
     if is_enforced(world, "--pids 30") {
         let made = forks(world, "--pids 30");
         assert!((20..30).contains(&made), "{made}");

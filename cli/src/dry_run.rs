@@ -123,7 +123,12 @@ fn cap_line(cap: Cap, plan: &Plan) -> String {
         Err(why) => format!("not enforced: {why}"),
     };
     let origin = if cap.is_asked(caps) { "" } else { " (default)" };
-    format!("{}{origin}, {verdict}", cap.shown(caps))
+    let outer = (cap
+        .shown_outer_limit(caps)
+        .filter(|_| plan.backend.is_native()))
+    .map(|limit| format!("; the cgroup that fence runs in allows only {limit}"))
+    .unwrap_or_default();
+    format!("{}{origin}, {verdict}{outer}", cap.shown(caps))
 }
 
 fn engine_outlook(cap: Cap, wanted: Option<crate::backend::EngineKind>) -> Result<String, String> {

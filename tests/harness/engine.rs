@@ -11,8 +11,8 @@ use std::sync::OnceLock;
 use nix::fcntl::{Flock, FlockArg};
 use nix::unistd::User;
 
-use super::world::PATH;
 use super::variant::Caller;
+use super::world::PATH;
 use super::{Backend, World, set_mode, vm};
 
 /// Rootless Podman needs a real account, with subordinate ids.
@@ -37,9 +37,7 @@ impl Image {
     /// Builds the image unless Docker already has one with the same content.
     pub fn tag(self) -> &'static str {
         static TAGS: [OnceLock<String>; 3] = [const { OnceLock::new() }; 3];
-        TAGS[self as usize].get_or_init(|| {
-            self.build(program("sh"), "docker")
-        })
+        TAGS[self as usize].get_or_init(|| self.build(program("sh"), "docker"))
     }
 
     fn kind(self) -> String {

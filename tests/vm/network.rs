@@ -24,7 +24,9 @@ fn a_first_run_loads_the_modules_that_it_needs(world: &World) {
     let loaded = || as_root("grep -o '^nf[a-z0-9_]*' /proc/modules || true");
     // An earlier test's namespaces hold them for a moment.
     wait_until("netfilter's modules to unload", || {
-        as_root("for module in $(grep -o '^[nx][ft][a-z0-9_]*' /proc/modules); do rmmod $module || true; done");
+        as_root(
+            "for module in $(grep -o '^[nx][ft][a-z0-9_]*' /proc/modules); do rmmod $module || true; done",
+        );
         !loaded().contains("nf_")
     });
     holds_its_policy(world);

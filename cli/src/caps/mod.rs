@@ -6,6 +6,7 @@
 mod group;
 mod hierarchy;
 mod nproc;
+mod scope;
 mod unified;
 
 use std::path::PathBuf;
@@ -79,13 +80,32 @@ impl Cap {
         [engine.memory, engine.cpus, engine.pids][self as usize]
     }
 
-    pub fn shown(self, caps: &Caps) -> String {
+    /// In bytes, cores or processes.
+    fn amount(self, caps: &Caps) -> f64 {
         let values = effective(caps);
+        [values.memory as f64, values.cpus, values.pids as f64][self as usize]
+    }
+
+    fn format(self, amount: f64) -> String {
         match self {
-            Self::Memory => table::bytes(values.memory),
-            Self::Cpus => values.cpus.to_string(),
-            Self::Pids => values.pids.to_string(),
+            Self::Memory => table::bytes(amount as u64),
+            Self::Cpus | Self::Pids => amount.to_string(),
         }
+    }
+
+    pub fn shown(self, caps: &Caps) -> String {
+        self.format(self.amount(caps))
+    }
+
+    fn lower_outer_limit(self, caps: &Caps, hierarchies: &Hierarchies) -> Option<f64> {
+        let outer = hierarchies.own(self).ok()?.outer_limit(self);
+        outer.filter(|outer| *outer < self.amount(caps))
+    }
+
+    /// The limit of the caller's own cgroup, if a native sandbox would meet that one first.
+    pub fn shown_outer_limit(self, caps: &Caps) -> Option<String> {
+        let outer = self.lower_outer_limit(caps, &Hierarchies::read());
+        outer.map(|amount| self.format(amount))
     }
 
     /// No command can use more than all the cores.
@@ -128,7 +148,7 @@ impl Cap {
             Ok(Version::V1) => "run fence as root, or boot with systemd.unified_cgroup_hierarchy=1",
             _ => {
                 "run fence in a systemd login session whose user@.service has Delegate=cpu memory pids, \
-                 or alone in a cgroup delegated to you"
+                 or as the only process of a unit that has Delegate=yes"
             }
         };
         format!(
@@ -149,6 +169,8 @@ pub struct Enforced {
     groups: Vec<Group>,
     room: Option<Room>,
     memory: u64,
+    /// A lower limit on the caller's own cgroup, which is then the one that binds.
+    outer_memory: Option<u64>,
 }
 
 pub struct Pending(std::thread::JoinHandle<Result<(Enforced, Hierarchies), Failure>>);
@@ -183,6 +205,9 @@ impl Enforced {
                 groups: Vec::new(),
                 room: None,
                 memory: effective(&caps).memory,
+                outer_memory: Cap::Memory
+                    .lower_outer_limit(&caps, &hierarchies)
+                    .map(|bytes| bytes as u64),
             };
             enforced.apply(Cap::Memory, &caps, &hierarchies, &run, init)?;
             Ok((enforced, hierarchies))
@@ -266,9 +291,15 @@ impl Enforced {
             1 => "a process".to_owned(),
             _ => format!("{kills} processes"),
         };
+        let cure = match self.outer_memory {
+            Some(_) => {
+                "that is the limit of the cgroup that fence was started in, such as a systemd unit's MemoryMax; --memory cannot raise it"
+            }
+            None => "--memory sets it",
+        };
         vec![format!(
-            "out of memory: the kernel killed {whom} in the sandbox, whose cap is {}\n--memory sets it",
-            table::bytes(self.memory)
+            "out of memory: the kernel killed {whom} in the sandbox, whose cap is {}\n{cure}",
+            table::bytes(self.outer_memory.unwrap_or(self.memory))
         )]
     }
 }
