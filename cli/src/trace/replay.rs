@@ -1,35 +1,51 @@
-//! What `fence run` would do with what a trace saw. It follows the order of netd's own verdicts.
+//! What `fence run` would do with what a trace saw. It asks the same `Judge` as netd does.
 
+use std::time::Instant;
+
+use fence_core::judge::{Admitted, Judge, RecordKind, service_host};
 use fence_core::name::Name;
-use fence_core::policy::{Mode, Policy};
-use fence_core::verdict::Reason;
+use fence_core::policy::Policy;
+use fence_core::verdict::{Reason, Via};
 
 use super::seen::{Contact, Seen, Stream};
 
-/// netd answers this service's SRV query on the strength of the name below it.
-const ANSWERED_SERVICE: &str = "_mongodb._tcp.";
-
 /// A deny rule counts too: whoever wrote it wants no rule suggested.
 pub fn is_settled(policy: &Policy, seen: &Seen, contact: &Contact) -> bool {
-    let target = contact.target;
-    let by_address = policy.dial_address(target, &[]);
-    let by_name = (contact.name.as_ref()).map(|name| policy.dial_name(name, target, &[]));
-    if matches!(by_address, Err(Reason::Denied(_)))
-        || matches!(by_name, Some(Err(Reason::Denied(_))))
-    {
+    let (name, target) = (contact.name.as_ref(), contact.target);
+    let by_name = name.map(|name| policy.dial_name(name, target, &[]));
+    let mut verdicts = by_name
+        .into_iter()
+        .chain([policy.dial_address(target, &[])]);
+    if verdicts.any(|verdict| matches!(verdict, Err(Reason::Denied(_)))) {
         return true;
     }
-    if (contact.name.as_ref()).is_some_and(|name| policy.listed(name).is_err()) {
-        return false;
-    }
-    let opens_address = |name| {
-        let permit = policy.dial_name(name, target, &[]);
-        permit.is_ok_and(|permit| permit.mode() == Mode::Opaque)
+    let mut judge = Judge {
+        policy,
+        leases: &mut Default::default(),
+        budget: &mut Default::default(),
+        proxies: None,
+        own: &[],
+        now: Instant::now(),
     };
-    let mut holders = contact.name.iter().chain(seen.names_before(contact));
-    by_address.is_ok()
-        || holders.any(opens_address)
-        || matches!(by_name, Some(Ok(_))) && !needs_opaque(seen, contact)
+    for earlier in seen.names_before(contact).iter().chain(name) {
+        match judge.query(earlier, RecordKind::Address) {
+            Ok(lookup) => _ = judge.answer(&lookup, &[], &[target.ip()], judge.now, |_| true),
+            // The program would never have got as far as connecting.
+            Err(_) if Some(earlier) == name => return false,
+            Err(_) => {}
+        }
+    }
+    let via = match contact.stream {
+        Stream::Http => Via::Http,
+        _ => Via::Tls,
+    };
+    match (judge.admit(target), name) {
+        (Ok(Admitted::Checked), Some(name)) if !needs_opaque(seen, contact) => {
+            judge.name(name, target, via).is_ok()
+                && (judge.leased(name, target)).is_some_and(|it| judge.dial(&[it], via).is_ok())
+        }
+        (verdict, _) => matches!(verdict, Ok(Admitted::Opaque(_))),
+    }
 }
 
 /// A connection that carries nothing gives a checked port nothing to refuse.
@@ -45,7 +61,5 @@ pub fn lookup_is_settled(policy: &Policy, name: &Name) -> bool {
 
 /// The name that a rule should give, for a look-up of this one to be answered.
 pub fn listed_as(name: &Name) -> Name {
-    let host = name.as_str().strip_prefix(ANSWERED_SERVICE);
-    let host = host.and_then(|host| Name::parse(host).ok());
-    host.unwrap_or_else(|| name.clone())
+    service_host(name).unwrap_or_else(|| name.clone())
 }

@@ -16,18 +16,11 @@ pub enum Admission {
     Refused(Refusal),
 }
 
-/// Assumes nothing of the kernel's filter. `own` is the host's addresses.
+/// By rules and leases alone: `Judge::admit` adds inspection and proxies.
+/// It assumes nothing of the kernel's filter. `own` is the host's addresses.
 pub fn admit(policy: &Policy, leases: &Leases, target: SocketAddr, own: &[IpAddr]) -> Admission {
-    let refused = |name: Option<&_>, reason| {
-        let (addr, port) = (Some(target.ip()), Some(target.port()));
-        Admission::Refused(Refusal {
-            via: Via::Tcp,
-            name: name.cloned(),
-            addr,
-            port,
-            reason,
-        })
-    };
+    let refused =
+        |name: Option<&_>, reason| Admission::Refused(Refusal::at(Via::Tcp, name, target, reason));
     let is_alias = target.ip() == HOST_ALIAS;
     if is_alias || LOCALHOST.contains(&target.ip()) && target.port() != GATE_PORT {
         let addr = if is_alias { LOCALHOST[0] } else { target.ip() };

@@ -3,11 +3,15 @@
 //! The table is the authority and the sets are its shadow: each change here
 //! returns the edits that bring the kernel into line.
 
+mod chains;
+mod tables;
+
 use std::collections::{BTreeMap, HashMap};
 use std::net::IpAddr;
 use std::ops::Bound;
 use std::time::{Duration, Instant};
 
+pub use self::tables::LeaseTables;
 use crate::name::Name;
 use crate::policy::{LeasePermit, Mode};
 use crate::ports::PortRange;

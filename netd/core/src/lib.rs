@@ -1,5 +1,7 @@
 //! Everything that fence decides. No sockets, files, clock or async: time and
 //! bytes arrive as arguments, so every decision can be tested on its own.
+//!
+//! Start at [`judge`], which gives the verdicts of a live run.
 #![forbid(unsafe_code)]
 
 pub mod admission;
@@ -10,6 +12,7 @@ pub mod guard;
 pub mod hello;
 pub mod http;
 pub mod inspected;
+pub mod judge;
 pub mod label;
 pub mod leases;
 pub mod name;
@@ -19,6 +22,7 @@ pub mod proxy;
 pub mod request;
 pub mod rule;
 pub mod ruleset;
+pub mod runtime_rules;
 pub mod secret;
 pub mod text;
 pub mod verdict;

@@ -28,8 +28,9 @@ pub use self::token::{Grant, LeasePermit, Listed, Mode, Permit};
 use crate::guard::Class;
 use crate::name::Name;
 use crate::ports::PortRange;
+use crate::proxy::is_synthetic;
 use crate::rule::{Host, Rule};
-use crate::verdict::{Reason, RuleText};
+use crate::verdict::{Reason, RuleText, Via};
 
 /// The port that a look-up is most likely for.
 const HTTPS: u16 = 443;
@@ -97,12 +98,12 @@ impl Policy {
     /// A policy of the same kind, with other rules.
     pub fn with_rules(&self, rules: Vec<Rule>) -> Self {
         Self::build(rules, self.options, self.tracing, self.inspection.clone())
-            .behind_proxy(self.index.addresses.stand_ins)
+            .behind_proxy(self.index.addresses.synthetic)
     }
 
-    /// Behind a proxy, names may have stand-in addresses, which the guard lets pass.
+    /// Behind a proxy, names may have synthetic addresses, which the guard lets pass.
     pub fn behind_proxy(mut self, is_behind: bool) -> Self {
-        self.index.addresses.stand_ins = is_behind;
+        self.index.addresses.synthetic = is_behind;
         self
     }
 
@@ -190,6 +191,32 @@ impl Policy {
         Ok(listed(name, rule))
     }
 
+    /// Whether a stream or datagram of this kind may name this host, on this port.
+    /// netd, `fence why` and `fence trace --from` all ask this.
+    pub fn open(&self, name: &Name, port: u16, via: Via) -> Result<Listed, Reason> {
+        if via == Via::Udp {
+            return self.udp().name_port(name, port).map_err(Reason::for_udp);
+        }
+        let listed = self.name_port(name, port)?;
+        match via != Via::Tls && self.inspects(name, port) {
+            true => Err(Reason::Uninspected),
+            false => Ok(listed),
+        }
+    }
+
+    /// As `lease`, for UDP, which no proxy carries and so needs a real address.
+    pub fn lease_udp(
+        &self,
+        name: &Name,
+        addr: IpAddr,
+        own: &[IpAddr],
+    ) -> Result<LeasePermit, Reason> {
+        if self.index.addresses.synthetic && is_synthetic(addr) {
+            return Err(Reason::Unlisted);
+        }
+        self.udp().lease(&self.udp().listed(name)?, addr, own)
+    }
+
     /// The ports on which `dial_name` allows this address.
     pub fn lease(
         &self,
@@ -229,8 +256,8 @@ impl Policy {
         })
     }
 
-    /// The caller vouches that the name resolved to the target. The mode is that
-    /// of the name's rules; `dial_address` tells whether no name is needed at all.
+    /// What the rules say, supposing that the name resolved to the target: to connect, netd needs
+    /// a `judge::Dial`. The mode is that of the name's rules, whatever `dial_address` says.
     pub fn dial_name(
         &self,
         name: &Name,

@@ -11,16 +11,21 @@ use serde::{Deserialize, Serialize};
 
 pub use self::bypass::Bypass;
 use crate::name::Name;
+use crate::verdict::Via;
 
-/// The addresses that stand in for names which the proxy resolves. The range is
+/// The addresses that fence makes up for names which the proxy resolves. The range is
 /// set aside for benchmarks, so no site has it.
-pub const STAND_INS: Ipv4Net = Ipv4Net::new_assert(Ipv4Addr::new(198, 19, 0, 0), 16);
+pub const SYNTHETIC: Ipv4Net = Ipv4Net::new_assert(Ipv4Addr::new(198, 19, 0, 0), 16);
 /// SOCKS5 has one byte for each length.
 const MAX_SOCKS_CREDENTIAL: usize = 255;
 const MAX_URL: usize = 8192;
 
-pub fn is_stand_in(addr: IpAddr) -> bool {
-    matches!(addr.to_canonical(), IpAddr::V4(addr) if STAND_INS.contains(&addr))
+/// The former names.
+#[doc(hidden)]
+pub use self::{SYNTHETIC as STAND_INS, is_synthetic as is_stand_in};
+
+pub fn is_synthetic(addr: IpAddr) -> bool {
+    matches!(addr.to_canonical(), IpAddr::V4(addr) if SYNTHETIC.contains(&addr))
 }
 
 /// `Display` leaves the credentials out, and there is no `Debug`.
@@ -174,6 +179,19 @@ fn split_port(text: &str) -> Option<(&str, Option<u16>)> {
 }
 
 impl Proxies {
+    /// Without a port: whether any port of the name goes through a proxy.
+    pub fn carry(&self, name: &Name, port: Option<u16>) -> bool {
+        !self.bypass.has_name(name, port)
+    }
+
+    pub fn for_stream(&self, via: Via, port: u16) -> &Proxy {
+        match (via, port) {
+            (Via::Http, _) | (Via::Tcp, 80) => &self.http,
+            (Via::Tls, _) | (Via::Tcp, 443) => &self.tls,
+            _ => &self.other,
+        }
+    }
+
     /// Each distinct one.
     pub fn all(&self) -> Vec<&Proxy> {
         let mut all = Vec::new();

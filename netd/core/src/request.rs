@@ -5,9 +5,6 @@
 
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, percent_decode_str, utf8_percent_encode};
 
-use crate::name::Name;
-use crate::rule::Rule;
-
 /// In bytes. It bounds the cost of matching.
 pub const MAX_PATH: usize = 8192;
 
@@ -169,29 +166,5 @@ impl Asked {
             ("POST", [repository @ .., last]) if is(last, "git-upload-pack") => Some(repository),
             _ => None,
         }
-    }
-
-    /// The rule for this request alone. There is none for an ambiguous or a very long path.
-    pub fn narrowest_rule(&self, name: &Name, port: u16) -> Option<Rule> {
-        let segments = match self.action {
-            Action::GitRead => self.repository()?,
-            _ => self.path.as_ref().ok()?.segments(),
-        };
-        let segments: Vec<_> = segments.iter().map(|it| encode(it)).collect();
-        self.rule_for(name, port, &segments.join("/"))
-    }
-
-    /// A rule for this kind of request. `pattern` lacks its first slash.
-    pub fn rule_for(&self, name: &Name, port: u16, pattern: &str) -> Option<Rule> {
-        let url = format!("https://{name}:{port}/{pattern}");
-        let word = match self.action {
-            Action::Plain => &self.method,
-            Action::WebSocket => WEBSOCKET,
-            Action::GitRead => GIT_READ,
-        };
-        // A client may call its method anything, `!GET` included.
-        let is_fit = |rule: &Rule| !rule.is_deny() && rule.request().is_some();
-        let rules = [format!("{word} {url}"), format!("{url}/")].into_iter();
-        rules.filter_map(|it| Rule::parse(&it).ok()).find(is_fit)
     }
 }

@@ -8,8 +8,8 @@ mod parse;
 mod pattern;
 mod remark;
 mod request;
-mod slips;
 mod suffix;
+mod typos;
 
 use std::fmt;
 

@@ -133,6 +133,26 @@ pub struct Refusal {
 }
 
 impl Refusal {
+    /// Of a connection or a datagram.
+    pub fn at(via: Via, name: Option<&Name>, target: SocketAddr, reason: Reason) -> Self {
+        Self {
+            via,
+            port: Some(target.port()),
+            ..Self::of_lookup(name, Some(target.ip()), reason)
+        }
+    }
+
+    /// With `addr`, only that address of the answer is withheld.
+    pub fn of_lookup(name: Option<&Name>, addr: Option<IpAddr>, reason: Reason) -> Self {
+        Self {
+            via: Via::Dns,
+            name: name.cloned(),
+            addr,
+            port: None,
+            reason,
+        }
+    }
+
     /// The narrowest rule that would have let this through, if any rule would.
     pub fn suggestion(&self) -> Option<String> {
         // No rule can name `com`, for one.

@@ -41,14 +41,20 @@ pub fn explain_within(
     let local = Name::localhost();
     // The parser gives one name for both, and only the sandbox's loopback is always open.
     let by_alias = !origin(target).to_lowercase().contains("localhost");
-    let is_hosts = |port| policy.name_port(&local, port).is_ok();
+    let open = |name: &_, port, via| policy.open(name, port, via).map(|it| it.rule().clone());
+    let is_hosts = |port| open(&local, port, Via::Tcp).is_ok();
     let verdict = match (&asked.name, asked.addr, asked.port) {
-        _ if asked.via == Via::Udp => udp_verdict(policy.udp(), &asked, own),
+        (Some(name), _, Some(port)) if asked.via == Via::Udp => open(name, port, Via::Udp),
+        (None, Some(addr), Some(port)) if asked.via == Via::Udp => {
+            let permit = policy.udp().dial_address((addr, port).into(), own);
+            permit.map(|it| it.rule().clone()).map_err(Reason::for_udp)
+        }
+        _ if asked.via == Via::Udp => Err(Reason::NotTcp),
         (Some(name), _, Some(port)) if name.is_localhost() && (by_alias || is_hosts(port)) => {
-            policy.name_port(name, port).map(|it| it.rule().clone())
+            open(name, port, Via::Tcp)
         }
         (_, Some(addr), Some(port)) if LOCALHOST.contains(&addr) && is_hosts(port) => {
-            policy.name_port(&local, port).map(|it| it.rule().clone())
+            open(&local, port, Via::Tcp)
         }
         (Some(name), _, None) if name.is_host_alias() => {
             return Err(format!(
@@ -67,7 +73,9 @@ pub fn explain_within(
             let is_request = method.is_some() || has_path(target) && target.contains("://");
             match is_request && policy.inspected().contains(&host) {
                 true => policy.request(&host, &request(method.unwrap_or("GET"), target)),
-                false => policy.name_port(name, port).map(|it| it.rule().clone()),
+                false if target.trim().starts_with("http://") => open(name, port, Via::Http),
+                // Unless the target says otherwise, the client speaks whatever the port takes.
+                false => open(name, port, Via::Tls),
             }
         }
         (Some(name), _, None) => policy.resolvable(name).map(|listed| listed.rule().clone()),
@@ -117,17 +125,6 @@ fn request(method: &str, url: &str) -> Asked {
         WEBSOCKET => Asked::new("GET", path, Action::WebSocket),
         _ => Asked::new(method, path, Action::Plain),
     }
-}
-
-fn udp_verdict(policy: &Policy, asked: &Refusal, own: &[IpAddr]) -> Result<RuleText, Reason> {
-    let rule = match (&asked.name, asked.addr, asked.port) {
-        (Some(name), _, Some(port)) => policy.name_port(name, port).map(|it| it.rule().clone()),
-        (None, Some(addr), Some(port)) => {
-            (policy.dial_address((addr, port).into(), own)).map(|it| it.rule().clone())
-        }
-        _ => Err(Reason::NotTcp),
-    };
-    rule.map_err(Reason::for_udp)
 }
 
 fn loopback(asked: &Refusal) -> Explanation {

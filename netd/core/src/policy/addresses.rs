@@ -8,15 +8,15 @@ use ipnet::IpNet;
 use super::portmap::PortMap;
 use crate::guard::{self, Class};
 use crate::ports::PortRange;
-use crate::proxy::is_stand_in;
+use crate::proxy::is_synthetic;
 use crate::verdict::RuleText;
 
 #[derive(Debug, Default)]
 pub(super) struct AddressIndex {
     pub allow: Networks,
     pub deny: Networks,
-    /// Whether `proxy::STAND_INS` are in use.
-    pub stand_ins: bool,
+    /// Whether `proxy::SYNTHETIC` are in use.
+    pub synthetic: bool,
 }
 
 #[derive(Debug, Default)]
@@ -41,7 +41,7 @@ impl AddressIndex {
     pub fn find(&self, addr: IpAddr, own: &[IpAddr]) -> AddressMatch<'_> {
         let addr = addr.to_canonical();
         // It leads wherever the proxy finds its name, and no address rule opens it.
-        if self.stand_ins && is_stand_in(addr) {
+        if self.synthetic && is_synthetic(addr) {
             return AddressMatch {
                 class: Class::Public,
                 allow: Vec::new(),

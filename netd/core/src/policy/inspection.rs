@@ -4,6 +4,7 @@ use std::collections::HashMap;
 
 use super::{Mode, Net, Policy, index};
 use crate::inspected::Inspected;
+use crate::name::Name;
 use crate::request::Asked;
 use crate::rule::{Host, Rule, RuleError, Scheme};
 use crate::verdict::{Reason, RuleText};
@@ -29,14 +30,18 @@ impl Policy {
         let limited = hosts.iter().filter(allows).cloned().collect();
         let inspection = Inspection { hosts, limited };
         Self::build(self.rules, self.options, self.tracing, inspection)
-            .behind_proxy(self.index.addresses.stand_ins)
+            .behind_proxy(self.index.addresses.synthetic)
     }
 
     pub fn inspected(&self) -> &[Inspected] {
         &self.inspection.hosts
     }
 
-    /// Whether the run needs an authority.
+    pub fn inspects(&self, name: &Name, port: u16) -> bool {
+        (self.inspected().iter()).any(|host| host.name == *name && host.port == port)
+    }
+
+    /// Whether the run needs a CA certificate.
     pub fn is_inspecting(&self) -> bool {
         !self.inspected().is_empty() && self.options.net != Net::None
     }
@@ -122,8 +127,7 @@ impl Policy {
             let open = (ports.first..=ports.last).any(|port| is_open(self.udp(), port));
             return open.then(|| Some(format!("udp://{name}:{ports}")));
         }
-        let is_inspected =
-            |port| (self.inspected().iter()).any(|it| (&it.name, it.port) == (name, port));
+        let is_inspected = |port| self.inspects(name, port);
         // A checked port that a rule opens in passing is simply shut.
         let is_named = rule.ports().is_some()
             && matches!(rule.host(), Host::Exact(own) | Host::Tree(own) if own == name);

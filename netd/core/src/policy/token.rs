@@ -63,7 +63,7 @@ impl LeasePermit {
     }
 }
 
-/// This may be dialled.
+/// The rules allow this destination.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Permit {
     pub(super) name: Option<Name>,

@@ -3,7 +3,7 @@
 use super::error::Around;
 use super::{
     Entry, Host, MAX_RULE, RequestPattern, Rule, RuleError, Scheme, address, pattern, request,
-    slips,
+    typos,
 };
 use crate::ports::PortRange;
 
@@ -24,7 +24,7 @@ pub(super) fn entry(text: &str) -> Result<Entry, RuleError> {
     {
         return request_rule(deny, Some(request::method(word)?), url).map(Entry::Rule);
     }
-    slips::check(text)?;
+    typos::check(text)?;
     if has_path(body) && body.to_ascii_lowercase().starts_with("https://") {
         return request_rule(deny, None, body).map(Entry::Rule);
     }
@@ -49,7 +49,7 @@ fn split_path(url: &str) -> (&str, &str) {
 }
 
 fn request_rule(deny: bool, method: Option<&'static str>, url: &str) -> Result<Rule, RuleError> {
-    slips::check(url)?;
+    typos::check(url)?;
     if url.starts_with('!') {
         let fix = "put it before the method, as in !DELETE https://example.com/**";
         return Err(RuleError::new("the '!' is in the wrong place", fix));
@@ -65,7 +65,7 @@ fn request_rule(deny: bool, method: Option<&'static str>, url: &str) -> Result<R
         _ => return Err(RuleError::new(NEEDS_INSPECTION, HOW_TO_WRITE)),
     };
     // Escapes may have lengthened it, and it has to read back.
-    slips::check_length(&rule.to_string())?;
+    typos::check_length(&rule.to_string())?;
     Ok(rule)
 }
 
@@ -135,7 +135,7 @@ fn split_scheme<'a>(bang: &str, body: &'a str) -> Result<(Scheme, &'a str), Rule
     let scheme = Scheme::WRITTEN.into_iter().find(|s| s.as_str() == word);
     let rest = tail.trim_start_matches([':', '/']);
     let separator = &tail[..tail.len() - rest.len()];
-    // A host may be called `ssh`, so `ssh:22` and `ssh/` are not slips.
+    // A host may be called `ssh`, so `ssh:22` and `ssh/` are not typos.
     let is_ports = separator == ":" && rest.chars().all(|c| "0123456789-*/".contains(c));
     match (scheme, tail.strip_prefix("://")) {
         (Some(scheme), Some(rest)) => Ok((scheme, rest)),

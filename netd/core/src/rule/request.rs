@@ -2,10 +2,11 @@
 
 use std::fmt;
 
-use super::RuleError;
+use super::{Rule, RuleError};
+use crate::name::Name;
 use crate::request::{Action, Asked, GIT_READ, WEBSOCKET, decode, encode, not_dots};
 
-/// A closed list, so that a slip in a deny rule is an error and not a hole.
+/// A closed list, so that a typo in a deny rule is an error and not a hole.
 #[rustfmt::skip]
 pub const METHODS: [&str; 20] = [
     "GET", "HEAD", "POST", "PUT", "PATCH", "DELETE", "OPTIONS", "TRACE", "QUERY", "PURGE",
@@ -111,6 +112,32 @@ impl RequestPattern {
                 a == b || fold_case && a.eq_ignore_ascii_case(b)
             })
         })
+    }
+}
+
+impl Asked {
+    /// The rule for this request alone. There is none for an ambiguous or a very long path.
+    pub fn narrowest_rule(&self, name: &Name, port: u16) -> Option<Rule> {
+        let segments = match self.action {
+            Action::GitRead => self.repository()?,
+            _ => self.path.as_ref().ok()?.segments(),
+        };
+        let segments: Vec<_> = segments.iter().map(|it| encode(it)).collect();
+        self.rule_for(name, port, &segments.join("/"))
+    }
+
+    /// A rule for this kind of request. `pattern` lacks its first slash.
+    pub fn rule_for(&self, name: &Name, port: u16, pattern: &str) -> Option<Rule> {
+        let url = format!("https://{name}:{port}/{pattern}");
+        let word = match self.action {
+            Action::Plain => &self.method,
+            Action::WebSocket => WEBSOCKET,
+            Action::GitRead => GIT_READ,
+        };
+        // A client may call its method anything, `!GET` included.
+        let is_fit = |rule: &Rule| !rule.is_deny() && rule.request().is_some();
+        let rules = [format!("{word} {url}"), format!("{url}/")].into_iter();
+        rules.filter_map(|it| Rule::parse(&it).ok()).find(is_fit)
     }
 }
 

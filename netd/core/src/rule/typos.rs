@@ -1,4 +1,4 @@
-//! Slips that show without parsing: pasted punctuation and reserved words.
+//! Typos that show without parsing: pasted punctuation and reserved words.
 //! Most would fail later anyway, but with a cause that helps nobody.
 
 use super::{MAX_RULE, METHODS, RuleError};
