@@ -1,7 +1,7 @@
 //! `fence log`, and the event log when things go wrong.
 
 use std::fs::{self, File};
-use std::io::{self, Read};
+use std::io::{self, Read, Write};
 use std::path::PathBuf;
 
 use nix::sys::signal::Signal;
@@ -9,12 +9,14 @@ use serde_json::Value;
 
 use crate::harness::*;
 use crate::live::{owner, scratch};
+use crate::remote::rig::Rig;
 
 variants!(the_log_is_whole_lines_after_a_kill_in_a_flood);
-variants!([native_user]: log_shows_and_follows_a_run);
+variants!([native_user]: log_shows_and_follows_a_run, the_log_rotates_and_keeps_warnings_and_policy_changes);
+variants!([docker_user]: the_log_of_a_remote_run_rotates_too);
 // Mounting takes root, and an engine would not see a state directory in the test's own namespace.
 variants!([native_root, docker_root]: a_full_disk_under_the_log_is_reported_and_opens_nothing);
-variants!([native_root]: a_full_disk_under_the_state_is_reported_and_opens_nothing);
+variants!([native_root]: a_full_disk_under_the_state_is_reported_and_opens_nothing, a_runs_end_is_recorded_on_a_full_disk);
 
 /// Looks up that many unlisted names.
 fn flood(names: u32) -> String {
@@ -159,4 +161,78 @@ fn a_full_disk_under_the_state_is_reported_and_opens_nothing(world: &World) {
     let mut filler = File::create(disk.join("filler")).unwrap();
     io::copy(&mut io::repeat(0).take(32 << 20), &mut filler).unwrap_err();
     holds_while_full(world, shell, log, "the run's event log");
+}
+
+fn a_runs_end_is_recorded_on_a_full_disk(world: &World) {
+    world.write(
+        "full",
+        r#"mkdir -p $XDG_STATE_HOME && mount -t tmpfs -o size=4m small $XDG_STATE_HOME || exit
+        $RUN --net none --name run -- sh -c 'touch up; until [ -e filled ]; do sleep 0.05; done; exit 3' & run=$!
+        until [ -e up ]; do sleep 0.05; done
+        cat /dev/zero >$XDG_STATE_HOME/filler; touch filled; wait $run
+        ${RUN%% *} inspect run"#,
+    );
+    let record = world.on_host("unshare -m sh full").exits(0).stdout;
+    let record: Value = serde_json::from_slice(&record).unwrap();
+    assert_eq!(
+        (&record["status"], &record["exit_code"]),
+        (&"exited".into(), &3.into())
+    );
+    assert!(record["ended"].is_string());
+}
+
+fn the_log_rotates_and_keeps_warnings_and_policy_changes(world: &World) {
+    rotates(world, world.shell("--net full"), 3);
+}
+
+fn the_log_of_a_remote_run_rotates_too(world: &World) {
+    rotates(world, Rig::new(world).shell("--net full"), 1);
+}
+
+/// Each file is grown from outside, as days of traffic would.
+fn rotates(world: &World, mut shell: Shell, times: u32) {
+    let first = own_log(world);
+    let file = |number: u32| match number {
+        0 => first.clone(),
+        _ => first.with_file_name(format!("events.{number}.jsonl")),
+    };
+    let filler = format!(
+        "{{\"v\":1,\"kind\":\"close\",\"detail\":\"{}\"}}\n",
+        "x".repeat(1 << 19)
+    );
+    owner(world, "deny early.test").exits(0);
+    for number in 0..times {
+        let mut log = File::options().append(true).open(file(number)).unwrap();
+        (0..192).for_each(|_| log.write_all(filler.as_bytes()).unwrap());
+        wait_until("netd to write to the next file", || {
+            shell.fetches("https://a.test");
+            file(number + 1).metadata().is_ok_and(|it| it.len() > 0)
+        });
+    }
+    owner(world, "deny late.test").exits(0);
+    shell.finish();
+    let last = fs::read_to_string(file(times)).unwrap();
+    assert!(
+        last.contains("!late.test") && last.contains("\"exit\""),
+        "{last}"
+    );
+    if times < 3 {
+        return;
+    }
+    assert!(!file(1).exists() && first.metadata().unwrap().len() < 4096);
+    // What is left of the filler would only slow the test.
+    File::create(file(2)).unwrap();
+    let log = owner(world, "log").exits(0).text();
+    let kept = [
+        "started",
+        "warning",
+        "!early.test",
+        "dropped",
+        "!late.test",
+        "ended",
+    ];
+    assert!(
+        kept.map(|word| log.find(word).expect(word)).is_sorted(),
+        "{log}"
+    );
 }

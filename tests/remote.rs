@@ -1,6 +1,6 @@
 //! A run against an engine that fence reaches only through its API, with netd in a sidecar.
 
-mod rig;
+pub mod rig;
 
 use std::fs;
 use std::os::unix::fs::{MetadataExt, symlink};

@@ -35,3 +35,12 @@ impl Failure {
         Self::new(exit::FAILED, message)
     }
 }
+
+impl From<fence_protocol::event::ReadError> for Failure {
+    fn from(error: fence_protocol::event::ReadError) -> Self {
+        match error {
+            fence_protocol::event::ReadError::Read(..) => Self::other(error),
+            _ => Self::config(error),
+        }
+    }
+}

@@ -40,12 +40,14 @@ mod resolver;
 mod runs;
 mod sandbox;
 mod summary;
+mod supervisor;
 mod table;
 mod trace;
 mod trust;
 mod watch;
 #[cfg(target_os = "linux")]
 mod wired;
+mod worker;
 mod wrapper;
 
 use std::process::ExitCode;

@@ -8,10 +8,13 @@ use std::sync::Arc;
 
 use fence_init::channel::Channel;
 use fence_protocol::{Order, Report, Setup, Summary};
+use nix::sys::signal::{Signal, kill};
+use nix::unistd::Pid;
 
 use crate::failure::Failure;
 use crate::output;
 use crate::remote::Session;
+use crate::worker::Worker;
 
 pub const ARGUMENT: &str = "__netd";
 /// glibc's long copies use `rep movsb`, which on some AMD processors is several times slower,
@@ -34,12 +37,32 @@ pub fn serve() -> ExitCode {
 }
 
 pub struct Netd {
-    pub channel: Channel<Order, Report>,
+    pub channel: Arc<Channel<Order, Report>>,
+    pub orders: Orders,
     place: Place,
     /// Why it could not raise the fence, if it has said.
     failure: Option<String>,
     summary: Summary,
     authority: Option<String>,
+}
+
+/// Sends from a thread, since a netd that has been stopped takes nothing.
+#[derive(Clone)]
+pub struct Orders(Arc<Channel<Order, Report>>, Arc<Worker>);
+
+impl Orders {
+    /// If netd has gone, the supervisor hears of that from the channel.
+    pub fn send(&self, order: Order) {
+        self.send_with(order, None);
+    }
+
+    fn send_with(&self, order: Order, passed: Option<OwnedFd>) {
+        let channel = self.0.clone();
+        self.1.run(move || {
+            let passed = Vec::from_iter(passed.iter().map(AsFd::as_fd));
+            let _ = channel.send_with(&order, &passed);
+        });
+    }
 }
 
 enum Place {
@@ -53,7 +76,9 @@ impl Netd {
     }
 
     fn at(channel: Channel<Order, Report>, place: Place) -> Self {
+        let channel = Arc::new(channel);
         Self {
+            orders: Orders(channel.clone(), Arc::default()),
             channel,
             place,
             failure: None,
@@ -73,10 +98,13 @@ impl Netd {
             .env("GLIBC_TUNABLES", PLAIN_COPIES)
             .current_dir("/");
         command.stdin(theirs).stdout(Stdio::null());
-        // SAFETY: both are plain system calls.
+        // SAFETY: these are plain system calls.
         unsafe {
             command.pre_exec(|| {
                 crate::wrapper::inherit_nothing()?;
+                // A netd that has been stopped could not see that fence has gone.
+                #[cfg(target_os = "linux")]
+                nix::sys::prctl::set_pdeathsig(Signal::SIGCONT)?;
                 // Outside the terminal's session, so that Ctrl-C does not end the network.
                 Ok(nix::unistd::setsid().map(drop)?)
             })
@@ -125,37 +153,52 @@ impl Netd {
         self.authority.as_deref().ok_or_else(none)
     }
 
-    /// The next line for the user, or nothing once netd has summed up or gone.
-    pub fn next_notice(&mut self) -> Option<String> {
-        loop {
-            match self.channel.recv().ok()? {
-                Report::Notice(line) => return Some(line),
-                Report::Failed(cause) => self.failure = Some(cause),
-                Report::Authority(pem) => self.authority = Some(pem),
-                Report::Summary(summary) => {
-                    self.summary = summary;
-                    return None;
-                }
+    /// Has netd go on in another file of the run's log.
+    pub fn switch_log(&self, file: std::fs::File) {
+        match &self.place {
+            Place::Child(_) => self.orders.send_with(Order::NextLog, Some(file.into())),
+            Place::Sidecar(session) => {
+                let session = session.clone();
+                self.orders.1.run(move || session.switch_log(file));
             }
         }
     }
 
-    /// For when the sandbox has ended. Prints netd's last notices.
+    /// Waits for a report, and passes it on if it is for the user. Returns false once netd has
+    /// summed up or gone.
+    pub fn take_report(&mut self) -> bool {
+        match self.channel.recv() {
+            Ok(Report::Notice(line)) => output::say(line),
+            Ok(Report::Warning(line)) => output::warn(line),
+            Ok(Report::Failed(cause)) => self.failure = Some(cause),
+            Ok(Report::Authority(pem)) => self.authority = Some(pem),
+            Ok(Report::Summary(summary)) => {
+                self.summary = summary;
+                return false;
+            }
+            Err(_) => return false,
+        }
+        true
+    }
+
+    /// For when the sandbox has ended.
     pub fn sum_up(&mut self) -> Summary {
-        self.order_and_listen(&Order::Finish);
+        self.order_and_listen(Order::Finish);
         std::mem::take(&mut self.summary)
     }
 
-    fn order_and_listen(&mut self, order: &Order) {
-        let _ = self.channel.send(order);
-        while let Some(line) = self.next_notice() {
-            output::say(line);
+    fn order_and_listen(&mut self, order: Order) {
+        // In case it has been stopped.
+        if let Place::Child(process) = &self.place {
+            let _ = kill(Pid::from_raw(process.id() as i32), Signal::SIGCONT);
         }
+        self.orders.send(order);
+        while self.take_report() {}
     }
 
     /// Waits for netd to complete the logs. Returns what went wrong with it, if anything did.
     pub fn finish(mut self, code: u8) -> Option<String> {
-        self.order_and_listen(&Order::Exit { code });
+        self.order_and_listen(Order::Exit { code });
         let crash = self.wait();
         self.failure.or(crash)
     }

@@ -3,14 +3,70 @@
 use std::fmt::Display;
 use std::io::{self, Write};
 use std::path::Path;
+use std::sync::{Arc, Mutex};
 
 use fence_core::text::printable;
 use nix::sys::termios::{OutputFlags, tcgetattr};
 
 use crate::failure::Failure;
+use crate::worker::lock;
 
-/// Prints each line with fence's prefix. Whatever the lines hold stays text.
+pub enum Message {
+    Note(String),
+    Warning(String),
+}
+
+impl Display for Message {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        match self {
+            Self::Note(text) => f.write_str(text),
+            Self::Warning(text) => write!(f, "warning: {text}"),
+        }
+    }
+}
+
+type Sink = Arc<dyn Fn(Message) + Send + Sync>;
+
+static SINK: Mutex<Option<Sink>> = Mutex::new(None);
+/// Warnings that came while there was no sink, each with whether it reached stderr.
+static EARLY: Mutex<Vec<(String, bool)>> = Mutex::new(Vec::new());
+
 pub fn say(message: impl Display) {
+    let text = message.to_string();
+    match text.starts_with("warning: ") {
+        true => warn(text),
+        false => send(Message::Note(text)),
+    }
+}
+
+/// In a run, this is also an event in its log.
+pub fn warn(message: impl Display) {
+    let text = message.to_string();
+    send(Message::Warning(
+        text.trim_start_matches("warning: ").to_owned(),
+    ));
+}
+
+fn send(message: Message) {
+    let sink = lock(&SINK).clone();
+    if let Some(sink) = sink {
+        return sink(message);
+    }
+    let shown = write(&message);
+    if let Message::Warning(text) = message {
+        lock(&EARLY).push((text, shown));
+    }
+}
+
+/// Sends messages to `sink` from now on, and returns the warnings that it has missed.
+pub fn divert(sink: Option<Sink>) -> Vec<(String, bool)> {
+    *lock(&SINK) = sink;
+    std::mem::take(&mut lock(&EARLY))
+}
+
+/// Prints each line with fence's prefix, and returns whether that worked. Whatever the lines hold
+/// stays text.
+pub fn write(message: &Message) -> bool {
     // A terminal in raw mode does not return the cursor by itself.
     let raw =
         tcgetattr(io::stderr()).is_ok_and(|modes| !modes.output_flags.contains(OutputFlags::OPOST));
@@ -20,7 +76,7 @@ pub fn say(message: impl Display) {
     let text: String = lines
         .map(|line| format!("fence: {}{end}", printable(line)))
         .collect();
-    let _ = io::stderr().write_all(text.as_bytes());
+    io::stderr().write_all(text.as_bytes()).is_ok()
 }
 
 /// Prints a result that was asked for, on stdout, and gives the exit code.
@@ -56,27 +112,5 @@ pub fn debug(message: impl Display) {
             "debug: {:7.1} ms: {message}",
             since.elapsed().as_secs_f64() * 1e3
         ));
-    }
-}
-
-/// Says lines from a thread, for a caller that a full pipe must not block.
-pub struct Background(std::sync::mpsc::Sender<String>, std::thread::JoinHandle<()>);
-
-impl Background {
-    pub fn start() -> io::Result<Self> {
-        let (sender, lines) = std::sync::mpsc::channel();
-        Ok(Self(
-            sender,
-            std::thread::Builder::new().spawn(move || lines.iter().for_each(say))?,
-        ))
-    }
-
-    pub fn say(&self, line: String) {
-        let _ = self.0.send(line);
-    }
-
-    pub fn finish(self) {
-        drop(self.0);
-        let _ = self.1.join();
     }
 }

@@ -14,21 +14,26 @@ pub struct ResolverWatch {
     stamps: [Stamp; 2],
     /// From `--dns`.
     servers: Vec<IpAddr>,
+    /// Lines that come before those of /etc/hosts.
+    extra_hosts: String,
 }
 
 impl ResolverWatch {
-    pub fn start(servers: &[IpAddr]) -> (Self, ResolverFiles) {
+    pub fn start(servers: &[IpAddr], extra_hosts: String) -> (Self, ResolverFiles) {
         // Stamps first: a change between the two is then seen next time.
         let watch = Self {
             stamps: stamps(),
             servers: servers.to_vec(),
+            extra_hosts,
         };
-        (watch, read(servers))
+        let files = read(servers, &watch.extra_hosts);
+        (watch, files)
     }
 
     pub fn changed(&mut self) -> Option<ResolverFiles> {
         let now = stamps();
-        (std::mem::replace(&mut self.stamps, now) != now).then(|| read(&self.servers))
+        (std::mem::replace(&mut self.stamps, now) != now)
+            .then(|| read(&self.servers, &self.extra_hosts))
     }
 }
 
@@ -41,7 +46,7 @@ fn stamps() -> [Stamp; 2] {
 }
 
 /// A missing file is an empty one, as it is to libc.
-fn read(servers: &[IpAddr]) -> ResolverFiles {
+fn read(servers: &[IpAddr], extra_hosts: &str) -> ResolverFiles {
     let [mut resolv_conf, hosts] = FILES
         .map(|path| String::from_utf8_lossy(&std::fs::read(path).unwrap_or_default()).into_owned());
     if !servers.is_empty() {
@@ -52,5 +57,6 @@ fn read(servers: &[IpAddr]) -> ResolverFiles {
             .chain(others.map(|line| format!("{line}\n")))
             .collect();
     }
+    let hosts = format!("{extra_hosts}{hosts}");
     ResolverFiles { resolv_conf, hosts }
 }

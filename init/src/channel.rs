@@ -6,6 +6,7 @@ use std::os::fd::{AsFd, AsRawFd, BorrowedFd, FromRawFd, OwnedFd, RawFd};
 use std::os::unix::net::UnixStream;
 
 use nix::errno::Errno;
+use nix::poll::{PollFd, PollFlags, poll};
 use nix::sys::socket::{ControlMessage, ControlMessageOwned, MsgFlags, recvmsg, sendmsg};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
@@ -43,6 +44,12 @@ impl<Out: Serialize, In: DeserializeOwned> Channel<Out, In> {
     /// Ends the connection, whoever else holds it.
     pub fn close(&self) {
         let _ = self.stream.shutdown(std::net::Shutdown::Both);
+    }
+
+    /// Whether the other side has gone.
+    pub fn is_closed(&self) -> bool {
+        let mut watched = [PollFd::new(self.as_fd(), PollFlags::empty())];
+        poll(&mut watched, 0u8) == Ok(1)
     }
 
     pub fn send(&self, message: &Out) -> io::Result<()> {

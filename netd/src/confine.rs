@@ -19,7 +19,8 @@ use seccompiler::{
 /// An older kernel enforces the part that it knows.
 const LANDLOCK: ABI = ABI::V6;
 
-pub const NO_LANDLOCK: &str = "note: this kernel has no Landlock, so netd is confined by seccomp alone and could open your files";
+pub const NO_LANDLOCK: &str =
+    "this kernel has no Landlock, so netd is confined by seccomp alone and could open your files";
 
 #[rustfmt::skip]
 const ALLOWED: &[i64] = &[

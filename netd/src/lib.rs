@@ -98,7 +98,7 @@ fn run(cli: &Cli) -> Result<(), String> {
     }
     let mut orders = cli
         .try_clone()
-        .and_then(listen_for_orders)
+        .and_then(|cli| listen_for_orders(cli, &events))
         .context(starting)?;
     let (programs, informer) = Programs::start(setup.tracing).context(starting)?;
     let inside = (!listeners.is_empty()).then(Inside::start);
@@ -123,7 +123,11 @@ fn run(cli: &Cli) -> Result<(), String> {
         programs,
         questions: Questions::new(setup.ask),
     };
-    let sandbox = startup::raise_fence(&init, &policy)?;
+    let sandbox = match startup::raise_fence(&init, &policy) {
+        // The sandbox failed first, and the cli knows why.
+        Err(_) if init.is_closed() => return Ok(()),
+        sandbox => sandbox?,
+    };
     let state = Arc::new(State::new(policy, sandbox.sets, parts));
     state
         .write_local_ports()
@@ -152,7 +156,12 @@ fn run(cli: &Cli) -> Result<(), String> {
         control::serve(control, state.clone(), gate.clone())
             .context("serving the control socket")?;
         state.events.started();
-        startup::give_word(&init, informer, opener)?;
+        if let (Err(cause), false) = (
+            startup::give_word(&init, informer, opener),
+            init.is_closed(),
+        ) {
+            return Err(cause);
+        }
 
         // If the cli has died, at any point, the network goes at once.
         // With a link it always does, since the command lives on.
@@ -209,13 +218,12 @@ async fn until_the_end(orders: &mut mpsc::Receiver<Order>, state: &State, dns: &
     }
 }
 
-fn listen_for_orders(cli: Cli) -> std::io::Result<mpsc::Receiver<Order>> {
+fn listen_for_orders(cli: Cli, events: &Events) -> std::io::Result<mpsc::Receiver<Order>> {
     let (sender, orders) = mpsc::channel(1);
+    let filter = events.order_filter();
     std::thread::Builder::new().spawn(move || {
-        while cli
-            .recv()
-            .is_ok_and(|order| sender.blocking_send(order).is_ok())
-        {}
+        let received = std::iter::from_fn(|| cli.recv_with().ok());
+        let _ = (received.filter_map(filter)).try_for_each(|order| sender.blocking_send(order));
     })?;
     Ok(orders)
 }

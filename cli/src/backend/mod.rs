@@ -1,37 +1,35 @@
-//! Backends differ in how the sandbox is made, never in what the policy means.
-//! Each gets init running in a network namespace with no link, and connects to it.
+//! Backends differ in how the sandbox is made, never in what the policy means. To add one, implement
+//! `Driver` in a folder of its own, and add a line to `open`.
 
 pub mod container;
 #[cfg_attr(not(target_os = "linux"), path = "../macos/native.rs")]
 pub mod native;
 
 use std::fmt;
-use std::os::fd::OwnedFd;
+use std::net::IpAddr;
+use std::os::fd::{BorrowedFd, OwnedFd};
 use std::path::PathBuf;
+use std::sync::Arc;
 
 use fence_init::channel::Channel;
 use fence_init::handover::{FromInit, ToInit};
 use fence_init::image_setup::ImageSetup;
-use fence_protocol::ResolverFiles;
+use fence_protocol::{ResolverFiles, Wired};
 
 use crate::environment::Variables;
 use crate::failure::Failure;
 use crate::files::Layout;
 use crate::launch::Plan;
-use crate::netd::Netd;
 use crate::network::Network;
+use crate::remote::{Screen, Session};
 use crate::resolver::ResolverWatch;
 use crate::runs::Run;
 use crate::sandbox::Sandbox;
-use crate::wrapper::Master;
 
 #[cfg(target_os = "linux")]
 const INIT_BINARY: &[u8] = include_bytes!(env!("FENCE_INIT"));
 
 pub type Init = Channel<ToInit, FromInit>;
-
-/// A watch on the resolver that netd is to ask, its files, and the sandbox's resolv.conf.
-type Resolver = (Option<ResolverWatch>, ResolverFiles, String);
 
 #[derive(Clone)]
 #[allow(clippy::large_enum_variant, reason = "a run has one")]
@@ -75,11 +73,80 @@ pub struct Recipe {
     pub network: Network,
 }
 
-/// Where a run's sandbox and netd are made.
-#[allow(clippy::large_enum_variant, reason = "a run has one")]
-pub enum Site<'a> {
-    Native,
-    Engine(container::Site<'a>),
+/// The steps that differ from one way of running to another, in the order in which the supervisor
+/// takes them.
+pub trait Driver {
+    fn netd_place(&self) -> NetdPlace;
+
+    /// Gets init running in a network namespace that has no link, and returns the connection to it.
+    /// A backend that attaches to a namespace has no init, and puts the rules in place itself.
+    fn start(&mut self, blueprint: Blueprint<'_>) -> Result<Option<Started>, Failure>;
+
+    /// The network rules are in place, and the command is about to start.
+    fn before_command(&mut self, _: &Run) -> Result<(), Failure> {
+        Ok(())
+    }
+
+    /// For the start line, such as "native backend".
+    fn describe(&self, run: &Run) -> String;
+
+    /// When one of these is readable, `check` is called.
+    fn descriptors(&self) -> Vec<BorrowedFd<'_>> {
+        Vec::new()
+    }
+
+    /// Also called four times a second. Returns whether the run goes on.
+    fn check(&mut self) -> Result<bool, Failure> {
+        Ok(true)
+    }
+
+    /// Kills the sandbox, if that can be done without waiting. init has been told to exit anyway.
+    fn kill(&mut self) {}
+
+    /// Called even if `start` failed. Returns when no process of the sandbox is left.
+    /// `out_of_memory` is init's word on a container's memory.
+    fn clean_up(&mut self, out_of_memory: bool);
+}
+
+/// Returns the backend that the settings choose, and the files that its sandbox is to see.
+pub fn open<'a>(plan: &'a Plan, run: &Run) -> Result<(Box<dyn Driver + 'a>, Layout), Failure> {
+    let is_native = plan.backend.is_native();
+    let layout = Layout::plan(&plan.sandbox, &plan.policy, is_native, Some(&run.scratch))?;
+    let writable = layout.mounts.iter().filter(|mount| mount.writable);
+    crate::trust::note_writable(&Vec::from_iter(writable.map(|it| it.source.clone())))?;
+    let backend = match &plan.backend {
+        Backend::Native => native::open(plan)?,
+        Backend::Container(spec) => container::open(spec, plan, &layout, run)?,
+    };
+    Ok((backend, layout))
+}
+
+/// Where netd runs, and what it must know about that place.
+#[derive(Default)]
+pub struct NetdPlace {
+    /// The connection to netd's container. Without one, netd is a child of fence.
+    pub remote: Option<Arc<Session>>,
+    pub attached: Option<Wired>,
+    /// None if `files` are not followed as they change.
+    pub resolver: Option<ResolverWatch>,
+    pub files: ResolverFiles,
+    /// For the sandbox.
+    pub resolv_conf: String,
+    /// Addresses of the caller's machine and the engine's, which netd cannot see for itself.
+    pub hosts: Vec<IpAddr>,
+}
+
+impl NetdPlace {
+    #[cfg(target_os = "linux")]
+    fn on_host(plan: &Plan) -> Self {
+        let (watch, files) = ResolverWatch::start(&plan.sandbox.network.dns, String::new());
+        Self {
+            resolver: Some(watch),
+            resolv_conf: fence_netd::sandbox_resolv_conf(&files, plan.ask),
+            files,
+            ..Self::default()
+        }
+    }
 }
 
 /// All that a backend makes a sandbox from.
@@ -87,97 +154,33 @@ pub struct Blueprint<'a> {
     pub sandbox: &'a Sandbox,
     pub layout: &'a Layout,
     pub run: &'a Run,
-    pub resolv_conf: String,
+    pub resolv_conf: &'a str,
+    /// The run's own, as PEM. It is empty unless a host is inspected.
+    pub ca_certificate: &'a str,
+    /// init's end of its connection to netd.
+    pub to_netd: OwnedFd,
 }
 
-/// A sandbox whose init waits for the hand-over.
+/// A sandbox whose init waits to be told what to run.
 pub struct Started {
     pub init: Init,
-    /// For the start line, such as "native backend".
-    pub description: String,
+    pub to_netd: OwnedFd,
     /// The command's uid and gid, inside.
     pub ids: (u32, u32),
     pub env: Variables,
     pub image: Option<ImageSetup>,
+    /// If the command's terminal is on another kernel.
+    pub screen: Option<Screen>,
     pub warnings: Vec<String>,
-    handle: Handle,
-}
-
-enum Handle {
-    Native(native::Process),
-    Container(Box<container::Container>),
 }
 
 impl Backend {
     pub fn is_native(&self) -> bool {
         matches!(self, Self::Native)
     }
-
-    pub fn site(&self, plan: &Plan, layout: &Layout, run: &Run) -> Result<Site<'_>, Failure> {
-        Ok(match self {
-            Self::Native if !cfg!(target_os = "linux") => {
-                return Err(needs_linux("the native backend"));
-            }
-            Self::Native => Site::Native,
-            Self::Container(spec) => Site::Engine(container::Site::open(spec, plan, layout, run)?),
-        })
-    }
 }
 
-impl Site<'_> {
-    fn sidecar(&self) -> Option<&container::Sidecar> {
-        match self {
-            Self::Native => None,
-            Self::Engine(site) => site.sidecar.as_ref(),
-        }
-    }
-
-    pub fn resolver(&self, plan: &Plan) -> Result<Resolver, Failure> {
-        match self.sidecar().map(|it| it.greeting.clone()) {
-            Some(greeting) => Ok((None, greeting.resolver, greeting.resolv_conf)),
-            #[cfg(target_os = "linux")]
-            None => {
-                let (watch, files) = ResolverWatch::start(&plan.sandbox.network.dns);
-                let resolv_conf = fence_netd::sandbox_resolv_conf(&files, plan.ask);
-                Ok((Some(watch), files, resolv_conf))
-            }
-            #[cfg(not(target_os = "linux"))]
-            None => Err(needs_linux("netd outside a sidecar")),
-        }
-    }
-
-    /// Addresses of the caller's machine and the engine's, which netd cannot see for itself.
-    pub fn hosts(&self) -> Vec<std::net::IpAddr> {
-        self.sidecar().map_or(Vec::new(), |it| it.hosts.clone())
-    }
-
-    pub fn netd(&self) -> std::io::Result<Netd> {
-        match self.sidecar() {
-            Some(sidecar) => Netd::in_sidecar(&sidecar.session),
-            None => Netd::spawn(),
-        }
-    }
-
-    /// From the descriptor that came with init's `Ready`.
-    pub fn terminal(&self, master: OwnedFd) -> Master {
-        Master::new(master, self.sidecar().map(|it| it.session.screen()))
-    }
-
-    pub fn start(&self, blueprint: Blueprint<'_>) -> Result<Started, Failure> {
-        match self {
-            Self::Native => native::start(blueprint).map_err(|mut failure| {
-                let cannot_run = failure.code == fence_init::exit::NOT_ENFORCED;
-                if cannot_run && let Some(engine) = container::working_engine() {
-                    failure.message +=
-                        &format!("\n{engine} works here: `--backend {engine}` uses it instead");
-                }
-                failure
-            }),
-            Self::Engine(site) => container::start(site, blueprint),
-        }
-    }
-}
-
+#[cfg(not(target_os = "linux"))]
 fn needs_linux(what: &str) -> Failure {
     Failure::not_enforced(format_args!(
         "{what} needs Linux\nuse --backend docker or podman"
@@ -191,26 +194,5 @@ impl fmt::Display for EngineKind {
         } else {
             "podman"
         })
-    }
-}
-
-impl Started {
-    /// What is left to do between init's `Ready` and the command.
-    pub fn before_command(&mut self, sandbox: &Sandbox, run: &Run) -> Result<(), Failure> {
-        match &mut self.handle {
-            Handle::Native(process) => process.cap(&sandbox.caps, &run.id)?,
-            Handle::Container(container) => container.before_command()?,
-        }
-        Ok(())
-    }
-
-    /// Returns when no process of the sandbox is left, with lines for the user.
-    /// `starved` is init's word on a container's memory.
-    pub fn end(self, starved: bool) -> Vec<String> {
-        drop(self.init);
-        match self.handle {
-            Handle::Native(process) => process.end(),
-            Handle::Container(container) => container.end(starved),
-        }
     }
 }

@@ -66,11 +66,11 @@ pub fn run(args: Args) -> Result<u8, Failure> {
         )));
     }
     if !plan.sandbox.network.ca_certs.is_empty() {
-        crate::output::say("warning: fence cannot add an authority to a running container");
+        crate::output::warn("fence cannot add an authority to a running container");
     }
     // The container may well have the project mounted.
     if !args.no_config {
         trust::check(&plan.sandbox.project, &resolved.grants, args.trust)?;
     }
-    session::hold(plan, &mut Attached::new(plan, &target))
+    session::hold(plan, Attached::new(plan, &target))
 }

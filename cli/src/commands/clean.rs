@@ -109,8 +109,8 @@ impl Report {
             .ok()
             .and_then(|_| serde_json::from_slice::<About>(&bytes).ok());
         let Some(about) = about.filter(|about| about.version <= HOME_VERSION) else {
-            return output::say(format_args!(
-                "warning: kept {}, whose about.json is damaged or from a newer fence",
+            return output::warn(format_args!(
+                "kept {}, whose about.json is damaged or from a newer fence",
                 shown(dir)
             ));
         };

@@ -34,7 +34,7 @@ pub fn run(Args { run, cluster }: Args) -> Result<u8, Failure> {
         trust::check(&plan.sandbox.project, &resolved.grants, trusted)?;
     }
     if plan.policy.options().net == Net::Full {
-        output::say("warning: --net full lets the agent reach every host, the cluster's included");
+        output::warn("--net full lets the agent reach every host, the cluster's included");
     }
     let remarks = manifest.remarks.iter();
     (remarks.filter(|line| !(quiet && line.starts_with("note: ")))).for_each(output::say);

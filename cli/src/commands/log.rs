@@ -2,14 +2,16 @@
 
 use std::os::fd::AsFd;
 
+use fence_protocol::event::Reader;
 use nix::poll::{PollFd, PollFlags, poll};
 
 use crate::failure::Failure;
-use crate::live::feed::Feed;
 use crate::live::lines;
 use crate::{output, runs};
 
 const FOLLOW_EVERY_MS: u8 = 100;
+/// How many events are printed in one write.
+const BATCH: usize = 1000;
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -31,17 +33,19 @@ pub struct Args {
 
 pub fn run(args: Args) -> Result<u8, Failure> {
     let run = runs::find(args.run.as_deref())?;
-    let mut feed = Feed::new(&run);
+    let mut log = Reader::of_run(&run.dir);
     loop {
         // Before the read, so that the last events are not missed.
         let more_to_come = args.follow && runs::is_live(&run.id);
-        while let Some(events) = feed.next()? {
-            let wanted = events
-                .iter()
-                .filter(|(event, _)| !args.denied || lines::is_refusal(event));
-            let text = wanted.map(|(event, line)| match args.json {
-                true => format!("{line}\n"),
-                false => lines::describe(event),
+        loop {
+            let entries: Vec<_> = log.by_ref().take(BATCH).collect::<Result<_, _>>()?;
+            if entries.is_empty() {
+                break;
+            }
+            let wanted = entries.iter().filter(|it| !args.denied || it.is_refusal());
+            let text = wanted.map(|entry| match args.json {
+                true => format!("{}\n", entry.line),
+                false => lines::describe(entry),
             });
             output::print(text.collect::<String>())?;
             if reader_leaves_within(0) {
@@ -52,10 +56,10 @@ pub fn run(args: Args) -> Result<u8, Failure> {
             break;
         }
     }
-    if feed.damaged > 0 {
-        output::say(format_args!(
-            "warning: {} of the log's lines are not events, and were left out",
-            feed.damaged
+    if log.damaged > 0 {
+        output::warn(format_args!(
+            "{} of the log's lines are not events, and were left out",
+            log.damaged
         ));
     }
     Ok(0)

@@ -6,7 +6,7 @@ use std::os::unix::fs::DirBuilderExt;
 use crate::failure::Failure;
 use crate::output::{self, shown};
 use crate::resolve::{self, Mode};
-use crate::{launch, profiles};
+use crate::{profiles, supervisor};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -47,7 +47,7 @@ pub fn run(args: Args) -> Result<u8, Failure> {
     words.extend(login.command);
     let outcome = resolve::plan_from(&words, Mode::Run).and_then(|plan| {
         output::say(login.how);
-        launch::run(&plan)
+        supervisor::run(&plan)?.exit()
     });
 
     // Only an empty folder goes, which would otherwise cover each sandbox's own.

@@ -96,7 +96,7 @@ pub fn run(args: Args) -> Result<u8, Failure> {
     // The project chooses the image that a probe runs in.
     trust::check(&resolved.plan.sandbox.project, &resolved.grants, args.trust)?;
     for preset in choose(&resolved, chosen)? {
-        preset.warnings().for_each(output::say);
+        preset.warnings().for_each(output::warn);
         output::print(match to_pin {
             true => pin(&resolved, &preset)?,
             false => refresh(&resolved, &preset)?,

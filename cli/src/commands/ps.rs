@@ -30,7 +30,7 @@ pub fn run(args: Args) -> Result<u8, Failure> {
     let mut listing = runs::list()?;
     for (id, problem) in &listing.unreadable {
         if args.all || runs::is_live(id) {
-            output::say(format_args!("warning: {problem}"));
+            output::warn(format_args!("{problem}"));
         }
     }
     (listing.runs).retain(|run| args.all || run.status() == Status::Running);

@@ -6,13 +6,13 @@ use crate::args::RunArgs;
 use crate::backend::{Backend, ContainerSpec, ImageSource, Recipe, container};
 use crate::failure::Failure;
 use crate::resolve::{self, Mode};
-use crate::{config, dry_run, launch, output};
+use crate::{config, dry_run, output, supervisor};
 
 pub type Args = RunArgs;
 
 pub fn run(args: RunArgs) -> Result<u8, Failure> {
     if !args.only_prints() {
-        return launch::run(&resolve::plan(args, Mode::Run)?);
+        return supervisor::run(&resolve::plan(args, Mode::Run)?)?.exit();
     }
     let RunArgs {
         print_policy,

@@ -64,5 +64,5 @@ pub fn run(args: Args) -> Result<u8, Failure> {
             "the agent must trust the sidecar's authority for an inspected host\npass --share with a volume that it mounts",
         ));
     }
-    session::hold(plan, &mut Sidecar::new(plan, args.share.as_deref()))
+    session::hold(plan, Sidecar::new(plan, args.share.as_deref()))
 }

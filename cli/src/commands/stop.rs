@@ -8,7 +8,11 @@ use crate::failure::Failure;
 use crate::runs::process::{Identity, Process};
 use crate::{output, runs};
 
-/// For a process to go once nothing holds it up. netd delivers what was written for up to 10 s.
+/// For fence to record the end once the sandbox is gone. netd delivers what was written for 10 s.
+const TIME_TO_FINISH: Duration = Duration::from_secs(12);
+/// For netd to write out the log once fence is gone.
+const TIME_TO_FLUSH: Duration = Duration::from_secs(3);
+/// For a process that has been killed.
 const TIME_TO_GO: Duration = Duration::from_secs(30);
 
 #[derive(clap::Args)]
@@ -52,15 +56,21 @@ fn end(fence: &Process, grace: Duration) -> Result<&'static str, String> {
         // A fence that outlives its sandbox restores the terminal and completes the record.
         let init = children.iter().find(|child| child.is_init());
         let ended = init.is_some_and(|init| {
-            send(init, Signal::SIGKILL).is_ok() && fence.ends_within(TIME_TO_GO)
+            send(init, Signal::SIGKILL).is_ok() && fence.ends_within(TIME_TO_FINISH)
         });
         if !ended {
             send(fence, Signal::SIGKILL)?;
         }
     }
+    for child in children.iter().filter(|it| !it.ends_within(TIME_TO_FLUSH)) {
+        send(child, Signal::SIGKILL)?;
+    }
     let mut all = [fence].into_iter().chain(&children);
     if !all.all(|process| process.ends_within(TIME_TO_GO)) {
-        return Err("a process of the run is still there\nlook for a hung disk or mount".into());
+        return Err(
+            "a process of the run is still there after SIGKILL\nlook for a hung disk or mount"
+                .into(),
+        );
     }
     Ok(if asked { "stopped" } else { "killed" })
 }

@@ -5,19 +5,20 @@ use std::path::{Path, PathBuf};
 use fence_core::inspected::Inspected;
 use fence_core::policy::{Options, Policy};
 use fence_init::exit;
+use fence_protocol::event::{Entry, Kind, Reader};
 
 use crate::args::RunArgs;
 use crate::config::{self, Layers};
 use crate::failure::Failure;
 use crate::learned::{Learner, State};
-use crate::output::{say, shown};
+use crate::output::{say, shown, warn};
 use crate::paths::{self, Route};
 use crate::policy_edit::{self, Slot};
 use crate::resolve::{self, Mode, Resolved};
 use crate::sandbox::Files;
 use crate::trace::{Presets, Seen, Wishes};
 use crate::trust::Grants;
-use crate::{event_log, launch, prompt, runs, trust};
+use crate::{prompt, runs, supervisor, trust};
 
 /// The policy in a few words, for the start line and the run's record.
 const TRACING: &str = "tracing";
@@ -104,21 +105,21 @@ pub fn run(mut args: Args) -> Result<u8, Failure> {
         return wishes.carry_out(&recall(from.as_deref(), args.write)?, true);
     }
 
-    say(
-        "warning: a trace does not contain: the command can reach every public\nhost, and send it whatever it can read",
+    warn(
+        "a trace does not contain: the command can reach every public\nhost, and send it whatever it can read",
     );
     ask_first(&grants, agreed)?;
     plan.policy_summary = TRACING.to_owned();
-    let mut finished = launch::run_to_end(&plan)?;
+    let mut finished = supervisor::run(&plan)?;
     // If the command never started, an empty result must not replace a good one.
     if finished
         .outcome
         .as_ref()
         .is_ok_and(|&code| code != exit::NOT_FOUND && code != exit::CANNOT_EXECUTE)
-        || has_traffic(&finished.events)
+        || has_traffic(&finished.dir)
     {
         let succeeded = matches!(finished.outcome, Ok(0));
-        let seen = Seen::read(&finished.events, Some(true));
+        let seen = Seen::read(&finished.dir, Some(true));
         match seen.and_then(|seen| wishes.carry_out(&seen, succeeded)) {
             outcome if succeeded => finished.outcome = outcome,
             Ok(_) => say("note: the command did not succeed, so it may need more than this"),
@@ -128,9 +129,11 @@ pub fn run(mut args: Args) -> Result<u8, Failure> {
     finished.exit()
 }
 
-fn has_traffic(log: &Path) -> bool {
-    let is_traffic = |event: event_log::Event| event.kind != event_log::Kind::Run;
-    event_log::read(log).is_ok_and(|events| events.map_while(Result::ok).any(is_traffic))
+fn has_traffic(run_dir: &Path) -> bool {
+    let is_traffic = |entry: Entry| !matches!(entry.kind, Kind::Run | Kind::Warning);
+    Reader::of_run(run_dir)
+        .map_while(Result::ok)
+        .any(is_traffic)
 }
 
 /// The user trusted these grants, if at all, for a sandbox that contains them.
@@ -238,7 +241,7 @@ fn recall(from: Option<&Path>, to_trust: bool) -> Result<Seen, Failure> {
         }
         (Ok(run), _) => {
             let was_trace = run.record.policy.summary == TRACING;
-            return Seen::read(&run.dir.join(event_log::FILE_NAME), Some(was_trace));
+            return Seen::read(&run.dir, Some(was_trace));
         }
         (Err(_), Some(path)) if path.exists() || path.components().count() > 1 => path,
         (Err(failure), _) => return Err(failure),

@@ -51,6 +51,6 @@ pub fn run(args: Args) -> Result<u8, Failure> {
     if !resolved.unlearned.is_empty() {
         warnings.retain(|line| !line.starts_with("warning: no rule allows"));
     }
-    warnings.iter().for_each(output::say);
+    warnings.iter().for_each(output::warn);
     output::print(resolved.explain())
 }

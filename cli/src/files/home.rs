@@ -75,8 +75,8 @@ impl Drop for HomeDir {
         if self.remove
             && let Err(error) = runs::remove_tree(&self.path)
         {
-            output::say(format_args!(
-                "warning: cannot remove the ephemeral home, {}: {error}",
+            output::warn(format_args!(
+                "cannot remove the ephemeral home, {}: {error}",
                 shown(&self.path)
             ));
         }

@@ -24,7 +24,7 @@ pub fn rules(wanted: &[Wanted], run: &Found) -> Result<Vec<Rule>, Failure> {
     let mut rules = Vec::new();
     for Wanted { probe, deny, .. } in wanted {
         let preset = learner.preset(probe)?;
-        preset.warnings().for_each(output::say);
+        preset.warnings().for_each(output::warn);
         let State::Pinned(pin) = preset.learn(false)? else {
             output::say(format_args!("note: {}", preset.no_client()));
             continue;

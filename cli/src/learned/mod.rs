@@ -100,7 +100,7 @@ impl Learner {
             }
             let preset = self.preset(wanted.probe)?;
             if !wanted.deny {
-                preset.warnings().for_each(output::say);
+                preset.warnings().for_each(output::warn);
                 hand_over(&preset, plan, to_run)?;
             }
             if wanted.replaced || (net == Net::Full && !wanted.deny) {

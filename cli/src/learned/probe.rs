@@ -94,8 +94,8 @@ pub fn run(preset: &Preset) -> Result<Origins, Failure> {
         if is_one_name(rule) {
             origins.entry(rule.to_string()).or_insert(REACHED.into());
         } else if !origins.contains_key(&rule.to_string()) {
-            output::say(format_args!(
-                "warning: the probe also reached {rule}, which is not pinned, since it has no name; --allow opens it"
+            output::warn(format_args!(
+                "the probe also reached {rule}, which is not pinned, since it has no name; --allow opens it"
             ));
         }
     }
@@ -109,8 +109,8 @@ pub fn run(preset: &Preset) -> Result<Origins, Failure> {
         ));
     }
     if !report.failed.is_empty() {
-        output::say(format_args!(
-            "warning: {} could not fetch a package, so its hosts may be missing\n{}",
+        output::warn(format_args!(
+            "{} could not fetch a package, so its hosts may be missing\n{}",
             report.failed.join(" and "),
             last(&report.said)
         ));

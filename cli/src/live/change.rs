@@ -191,8 +191,8 @@ fn warn_of_beaten(added: &[Rule], mut all: Vec<Rule>, place: &str) {
     let allows = added.iter().filter(|rule| !rule.is_deny());
     let beaten = allows.filter_map(|rule| Some((rule, beaten_by(rule, &denies)?)));
     for (rule, deny) in beaten.take(MAX_NAMED) {
-        output::say(format_args!(
-            "warning: {place}, the rule {deny} still beats {rule}: a deny wins over any allow"
+        output::warn(format_args!(
+            "{place}, the rule {deny} still beats {rule}: a deny wins over any allow"
         ));
     }
 }

@@ -3,20 +3,13 @@
 use std::net::SocketAddr;
 
 use fence_core::text::{printable, shell_word};
+use fence_protocol::event::{Code, Entry, Event, Kind, word};
 
-use super::feed::Event;
 use crate::table;
-
-pub fn is_refusal(event: &Event) -> bool {
-    event.verdict.as_deref() == Some("deny")
-}
 
 /// Refused, though no program missed anything by it.
 pub fn is_noise(event: &Event) -> bool {
-    matches!(
-        event.reason.as_deref(),
-        Some("search-suffix" | "incidental")
-    )
+    matches!(event.reason, Some(Code::SearchSuffix | Code::Incidental))
 }
 
 pub fn destination(event: &Event) -> Option<String> {
@@ -31,43 +24,44 @@ pub fn destination(event: &Event) -> Option<String> {
 /// Why it was refused, or why it failed although it was allowed.
 pub fn cause(event: &Event) -> String {
     let detail = event.detail.as_deref();
-    let words = match event.reason.as_deref().unwrap_or_default() {
-        "unlisted" => "no rule lists it",
-        "port" => "no rule lists that port",
-        "denied" => return format!("denied by {}", event.rule.as_deref().unwrap_or("a rule")),
-        "private-address" => "a private address",
-        "guarded-address" => "the host's own or a special address",
-        "no-name" => "the connection names no host",
-        "bad-name" => return format!("\"{}\" is not a host name", detail.unwrap_or_default()),
-        "not-tcp" => "it is not TCP, and no udp:// rule lists it",
-        "uninspected" => "the host takes only inspected TLS",
-        "request" => "no rule allows that request",
-        "fronting" => "its Host is not the name that TLS gave",
-        "search-suffix" => "a resolver's search-list try",
-        "incidental" => "asked in passing",
-        "overflow" => "too many to list",
-        "upstream-nxdomain" => "there is no such name",
-        other => detail.unwrap_or(other),
+    let words = match event.reason.unwrap_or(Code::Unknown) {
+        Code::Unlisted => "no rule lists it",
+        Code::Port => "no rule lists that port",
+        Code::Denied => return format!("denied by {}", event.rule.as_deref().unwrap_or("a rule")),
+        Code::PrivateAddress => "a private address",
+        Code::GuardedAddress => "the host's own or a special address",
+        Code::NoName => "the connection names no host",
+        Code::BadName => return format!("\"{}\" is not a host name", detail.unwrap_or_default()),
+        Code::NotTcp => "it is not TCP, and no udp:// rule lists it",
+        Code::Uninspected => "the host takes only inspected TLS",
+        Code::Request => "no rule allows that request",
+        Code::Fronting => "its Host is not the name that TLS gave",
+        Code::SearchSuffix => "a resolver's search-list try",
+        Code::Incidental => "asked in passing",
+        Code::Overflow => "too many to list",
+        Code::UpstreamNxdomain => "there is no such name",
+        other => return detail.map_or_else(|| word(other), str::to_owned),
     };
     words.to_owned()
 }
 
 /// One line, or more where 80 columns are too few. No name is cut.
-pub fn describe(event: &Event) -> String {
+pub fn describe(event: &Entry) -> String {
     let target = destination(event).unwrap_or_else(|| "-".to_owned());
     let target = match (&event.method, &event.path) {
         (Some(method), Some(path)) => format!("{method} {target}{path}"),
         _ => target,
     };
     let rule = event.rule.as_deref().unwrap_or_default();
-    let how = event.query.as_deref().or(event.protocol.as_deref());
-    let notes: Vec<_> = how.into_iter().chain(event.program.as_deref()).collect();
+    let how = event.query.clone().or(event.protocol.map(word));
+    let notes: Vec<_> = how.into_iter().chain(event.program.clone()).collect();
     let subject = match notes.is_empty() {
         true => target,
         false => format!("{target} ({})", notes.join(", ")),
     };
-    let (word, text) = match (event.kind.as_str(), event.reason.as_deref()) {
-        _ if is_refusal(event) => {
+    let kind = word(event.kind);
+    let (word, text) = match (event.kind, event.reason) {
+        _ if event.is_refusal() => {
             let cure = event.suggestion.as_deref();
             let cure = cure.map(|rule| format!("; needs {}", shell_word(rule)));
             (
@@ -75,19 +69,24 @@ pub fn describe(event: &Event) -> String {
                 format!("{subject}: {}{}", cause(event), cure.unwrap_or_default()),
             )
         }
-        ("run", Some("start")) => {
+        (Kind::Run, Some(Code::Start)) => {
             let day = event.time.get(..10).unwrap_or_default();
             ("started", format!("on {day}; times are UTC"))
         }
-        ("run", Some("exit")) => match event.code {
+        (Kind::Run, Some(Code::Exit)) => match event.code {
             Some(code) => ("ended", format!("with exit code {code}")),
             None => ("ended", "as fence was killed".to_owned()),
         },
-        ("policy", Some("added")) => ("added", rule.to_owned()),
-        ("policy", Some("added-once")) => ("added", format!("{rule}, for one connection")),
-        ("policy", Some("asked")) => ("asked", subject),
-        ("close", reason) => (
-            if reason == Some("cut") {
+        (Kind::Run, Some(Code::Dropped)) => (
+            "dropped",
+            "traffic events are missing here, to keep the log within its limit".to_owned(),
+        ),
+        (Kind::Warning, _) => ("warning", cause(event).replace('\n', "; ")),
+        (Kind::Policy, Some(Code::Added)) => ("added", rule.to_owned()),
+        (Kind::Policy, Some(Code::AddedOnce)) => ("added", format!("{rule}, for one connection")),
+        (Kind::Policy, Some(Code::Asked)) => ("asked", subject),
+        (Kind::Close, reason) => (
+            if reason == Some(Code::Cut) {
                 "cut"
             } else {
                 "closed"
@@ -98,11 +97,11 @@ pub fn describe(event: &Event) -> String {
                 table::bytes(event.received.unwrap_or(0))
             ),
         ),
-        ("dns" | "connect" | "request", Some(_)) => (
+        (Kind::Dns | Kind::Connect | Kind::Request, Some(_)) => (
             "failed",
             format!("{subject}: allowed, but {}", cause(event)),
         ),
-        ("dns", None) => (
+        (Kind::Dns, None) => (
             "look-up",
             match (event.addr, event.addrs.len()) {
                 (None, _) => format!("{subject}: no address"),
@@ -110,19 +109,19 @@ pub fn describe(event: &Event) -> String {
                 (Some(addr), all) => format!("{subject}: {addr} and {} more", all - 1),
             },
         ),
-        ("connect", None) => ("allowed", format!("{subject}: by {rule}")),
-        ("request", None) => {
+        (Kind::Connect, None) => ("allowed", format!("{subject}: by {rule}")),
+        (Kind::Request, None) => {
             let status = event
                 .status
                 .map_or("no answer".to_owned(), |it| it.to_string());
             ("request", format!("{subject}: {status}"))
         }
-        (kind, _) => (kind, format!("{subject}: {}", cause(event))),
+        _ => (kind.as_str(), format!("{subject}: {}", cause(event))),
     };
-    let times = event
-        .count
-        .map(|count| format!(" [x{count}]"))
-        .unwrap_or_default();
+    let times = match event.count {
+        1 => String::new(),
+        count => format!(" [x{count}]"),
+    };
     let label = format!("{} {word:<7} ", event.time.get(11..19).unwrap_or_default());
     table::hanging(&printable(label), &printable(text + &times))
 }

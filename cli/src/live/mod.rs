@@ -1,7 +1,6 @@
 //! What the commands that look at a live run, or change it, have in common.
 
 pub mod change;
-pub mod feed;
 pub mod lines;
 
 use std::io::ErrorKind;

@@ -1,21 +1,9 @@
 //! There is no native backend.
 
-use super::{Blueprint, Started};
+use super::Driver;
 use crate::failure::Failure;
-use crate::sandbox::Caps;
+use crate::launch::Plan;
 
-pub enum Process {}
-
-impl Process {
-    pub fn cap(&mut self, _: &Caps, _: &str) -> Result<(), Failure> {
-        match *self {}
-    }
-
-    pub fn end(self) -> Vec<String> {
-        match self {}
-    }
-}
-
-pub fn start(_: Blueprint<'_>) -> Result<Started, Failure> {
+pub fn open(_: &Plan) -> Result<Box<dyn Driver>, Failure> {
     Err(super::needs_linux("the native backend"))
 }

@@ -15,10 +15,11 @@ use fence_init::handover::{FromInit, Stream, ToInit};
 use fence_protocol::{Order, Report};
 use nix::sys::stat::fstat;
 
-use super::link::{Ends, Lane, Link, Listener, lock};
+use super::link::{Ends, Lane, Link, Listener};
 use super::peer;
 use super::protocol::{Entry, Greeting, PULSE, Purpose, ToCaller, ToSidecar};
 use crate::backend::Init;
+use crate::worker::lock;
 use crate::wrapper::{Modes, spawn_deaf};
 
 /// For an answer to a step of the start.
@@ -134,6 +135,12 @@ impl Session {
             })?;
         }
         Ok(())
+    }
+
+    /// If the link has broken, `await_logs` says so.
+    pub fn switch_log(&self, file: std::fs::File) {
+        let lane = self.shared.link.open(Purpose::NextLog, Ends::writing(file));
+        lock(&self.logs).extend(lane);
     }
 
     fn forward(

@@ -20,6 +20,7 @@ use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
 use super::protocol::Purpose;
+use crate::worker::lock;
 use crate::wrapper::spawn_deaf;
 
 /// As much as a pipe holds, so that a line that was written whole is passed on whole.
@@ -315,10 +316,6 @@ fn patiently(
             result => return result,
         }
     }
-}
-
-pub fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
 #[cfg(test)]

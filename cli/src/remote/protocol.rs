@@ -24,6 +24,8 @@ pub const PULSE: Duration = Duration::from_secs(5);
 pub enum Purpose {
     Netd,
     Log,
+    /// The next file of the run's own log.
+    NextLog,
     Init,
     Stdin,
     /// stdout, stderr or both.

@@ -23,12 +23,13 @@ use nix::sys::stat::{Mode, umask};
 use nix::sys::termios::{InputFlags, SetArg, tcgetattr, tcsetattr};
 
 use super::engine_host;
-use super::link::{Ends, Lane, Link, Listener, lock};
+use super::link::{Ends, Lane, Link, Listener};
 use super::protocol::{AGENT_SOCKET, Entry, Greeting, PULSE, Purpose, ToCaller, ToSidecar, VOLUME};
 use crate::backend::Init;
 use crate::backend::container::{RunDir, host_has_ipv6};
 use crate::netd::Netd;
 use crate::resolver::ResolverWatch;
+use crate::worker::lock;
 use crate::wrapper::{Master, spawn_deaf};
 use crate::{inside, output};
 
@@ -56,6 +57,7 @@ struct Steps(Receiver<Step>);
 struct Shared {
     published: OnceLock<Vec<SocketAddr>>,
     terminal: OnceLock<Master>,
+    netd: OnceLock<Arc<Channel<Order, Report>>>,
     /// init's end of its connection to netd, until the hand-over.
     to_netd: Mutex<Option<OwnedFd>>,
 }
@@ -128,7 +130,7 @@ impl Sidecar {
         let (_, ToSidecar::Begin { dns, ask }) = self.steps.until_note()? else {
             return Err(out_of_order());
         };
-        let (_, resolver) = ResolverWatch::start(&dns);
+        let (_, resolver) = ResolverWatch::start(&dns, String::new());
         self.link.note(ToCaller::Greeting(Greeting {
             resolv_conf: fence_netd::sandbox_resolv_conf(&resolver, ask),
             resolver,
@@ -157,6 +159,7 @@ impl Sidecar {
         let own = [control::listen(VOLUME.as_ref())?.into(), status_dir.into()];
         let to_netd = netd.set_up(*setup, own.into_iter().chain(lanes).collect(), listeners)?;
         *lock(&self.shared.to_netd) = Some(to_netd);
+        let _ = self.shared.netd.set(netd.channel.clone());
 
         let (orders, to) = (cli.try_clone()?, netd.channel.try_clone()?);
         let shared = self.shared.clone();
@@ -301,6 +304,11 @@ impl Listener<ToSidecar> for Ear {
             Purpose::Netd | Purpose::Init => Ends::pair()?,
             Purpose::Stdin => pipe().map(|(from, to)| (Ends::writing(to), from))?,
             Purpose::Output | Purpose::Log => pipe().map(|(from, to)| (Ends::reading(from), to))?,
+            Purpose::NextLog => {
+                let (netd, (from, to)) = (self.0.netd.get().ok_or_else(out_of_order)?, pipe()?);
+                netd.send_with(&Order::NextLog, &[to.as_fd()])?;
+                return Ok(Ends::reading(from));
+            }
             Purpose::Control => return Ends::both(control::connect(VOLUME.as_ref())?),
             Purpose::Published(index) => {
                 let address = self.0.published.get().and_then(|all| all.get(index));

@@ -23,12 +23,12 @@ pub fn argv(args: &RunArgs, settings: &Settings, mode: Mode) -> Result<Vec<OsStr
     }
     let replaced = args.exec || mode == Mode::Trace && !args.words.is_empty();
     if let Some(command) = settings.command.as_ref().filter(|_| !replaced) {
-        args.passed.warnings.iter().for_each(output::say);
+        args.passed.warnings.iter().for_each(output::warn);
         let agent = command.iter().chain(settings.args.iter().flatten());
         return Ok(agent.map(OsString::from).chain(words).collect());
     }
     if settings.command.is_none() && settings.args.as_ref().is_some_and(|args| !args.is_empty()) {
-        output::say("warning: agent.args is unused, since there is no agent.command");
+        output::warn("agent.args is unused, since there is no agent.command");
     }
     if let Some(error) = &args.passed.without_agent {
         return Err(Failure::usage(error));

@@ -200,7 +200,7 @@ impl Resolved {
         let (env, root) = (&mut Default::default(), Path::new("/"));
         let taken = inspection::take_secrets(&network, &network, env, &[], root, Mode::Run);
         let (secrets, warnings) = taken.map_err(failure)?;
-        warnings.iter().for_each(output::say);
+        warnings.iter().for_each(output::warn);
         self.plan.secrets = secrets;
         Ok(())
     }

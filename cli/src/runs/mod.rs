@@ -3,6 +3,7 @@
 //! ```text
 //! STATE/runs/ID/record.json   kept, within the limits in `prune`
 //! STATE/live/ID/              scratch
+//! STATE/unshown/ID            warnings that have not reached the user
 //! ```
 //!
 //! A live run holds a lock on its scratch directory. One without a lock was left
@@ -14,6 +15,7 @@ pub mod process;
 pub mod prune;
 mod record;
 mod remove;
+pub mod unshown;
 
 use std::fs::{self, DirBuilder, File};
 use std::io::{self, Read};
@@ -88,12 +90,8 @@ pub fn is_live(id: &str) -> bool {
 }
 
 impl Run {
-    pub fn begin(plan: &Plan) -> Result<Self, Failure> {
-        Self::begin_with(plan, |_| {})
-    }
-
     /// `amend` adds to the record what the plan does not say.
-    pub fn begin_with(plan: &Plan, amend: impl FnOnce(&mut Record)) -> Result<Self, Failure> {
+    pub fn begin(plan: &Plan, amend: impl FnOnce(&mut Record)) -> Result<Self, Failure> {
         let state = state_dir()?;
         let unwritable = |error: io::Error| {
             Failure::other(format_args!(
@@ -134,14 +132,15 @@ impl Run {
     }
 
     pub fn finish(mut self, code: u8) {
-        self.record.end(code);
-        if let Err(error) = self.record.save(&self.dir) {
-            output::say(format_args!(
-                "warning: cannot record the run's end in {}: {error}",
+        let saved = self.record.end(code, &self.dir);
+        let _ = remove_tree(&self.scratch);
+        // That may have made room.
+        if let Err(error) = saved.or_else(|_| self.record.end(code, &self.dir)) {
+            output::warn(format_args!(
+                "cannot record the run's end in {}, so it will be listed as killed: {error}",
                 shown(&self.dir)
             ));
         }
-        let _ = remove_tree(&self.scratch);
         prune::if_due(&self.state, &self.dir);
     }
 }

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::ffi::OsStr;
 use std::fs::{self, File};
 use std::io::{self, Read, Write};
-use std::os::unix::fs::OpenOptionsExt;
+use std::os::unix::fs::{OpenOptionsExt, symlink};
 use std::path::Path;
 use std::time::SystemTime;
 
@@ -19,6 +19,8 @@ use crate::sandbox::{Home, Sandbox};
 
 const VERSION: u32 = 1;
 const FILE: &str = "record.json";
+/// Holds the exit code where the disk was too full for the record. A short link needs no block.
+const EXIT_LINK: &str = "exit-code";
 /// A policy can have 200,000 rules, and every start would pay for writing them.
 const MAX_RULES: usize = 1000;
 /// Room for the longest command line that the kernel takes, with every byte escaped.
@@ -131,8 +133,17 @@ impl Record {
         }
     }
 
-    pub fn end(&mut self, code: u8) {
+    pub fn end(&mut self, code: u8, dir: &Path) -> io::Result<()> {
         (self.ended, self.exit_code) = (Some(now()), Some(code));
+        (self.save(dir)).or_else(|_| symlink(code.to_string(), dir.join(EXIT_LINK)))
+    }
+
+    fn read_exit_link(&mut self, dir: &Path) -> Option<()> {
+        let link = dir.join(EXIT_LINK);
+        let time = link.symlink_metadata().ok()?.modified().ok()?;
+        self.exit_code = Some(fs::read_link(link).ok()?.to_str()?.parse().ok()?);
+        self.ended = Some(humantime::format_rfc3339_micros(time).to_string());
+        Some(())
     }
 
     /// Whole or not at all for a reader. It is not synced: no run should wait for a disk.
@@ -172,7 +183,11 @@ impl Record {
                 shown(&path)
             ));
         }
-        serde_json::from_slice(&bytes).map_err(|error| damaged(&error))
+        let mut record: Self = serde_json::from_slice(&bytes).map_err(|error| damaged(&error))?;
+        if record.ended.is_none() {
+            record.read_exit_link(dir);
+        }
+        Ok(Some(record))
     }
 }
 

@@ -8,16 +8,14 @@ use fence_core::inspected::Inspected;
 use fence_core::name::Name;
 use fence_core::request::{Action, Asked};
 use fence_core::verdict::{Reason, Refusal, Via};
+use fence_protocol::event::{Code, Entry, Kind, Protocol, Reader, Verdict};
 
 use super::usage::{Programs, Usage, grow};
-use crate::event_log::{self, Event, Kind, Verdict};
 use crate::failure::Failure;
 
 /// Distinct contacts, look-ups and refusals, in all.
 const MAX_DISTINCT: usize = 100_000;
 const MAX_NAMES_ON_ADDRESS: usize = 64;
-/// netd leaves out allowed traffic from 224 MiB on, and the log does not say so.
-const FULL_LOG: u64 = 223 << 20;
 /// What netd gives as the rule for traffic that only a trace allows.
 const BY_TRACE: &str = "trace";
 
@@ -81,17 +79,21 @@ pub struct Refused {
 }
 
 impl Seen {
-    /// `is_trace` is `None` if only the log can tell whether it is a trace's.
+    /// `path` is a run's directory or a log file. `is_trace` is `None` if only the log can tell whether it is a trace's.
     pub fn read(path: &Path, is_trace: Option<bool>) -> Result<Self, Failure> {
-        let by_trace = |event: Event| event.rule.as_deref() == Some(BY_TRACE);
+        let open = || match path.is_dir() && is_trace.is_some() {
+            true => Ok(Reader::of_run(path)),
+            false => Reader::of_file(path),
+        };
+        let by_trace = |event: Entry| event.rule.as_deref() == Some(BY_TRACE);
         let mut seen = Self {
             is_trace: match is_trace {
                 Some(known) => known,
-                None => event_log::read(path)?.map_while(Result::ok).any(by_trace),
+                None => open()?.map_while(Result::ok).any(by_trace),
             },
             ..Self::default()
         };
-        let mut reader = event_log::read(path)?;
+        let mut reader = open()?;
         let mut is_empty = true;
         for event in reader.by_ref() {
             seen.add(&event?);
@@ -103,10 +105,8 @@ impl Seen {
                 crate::output::shown(path)
             )));
         }
-        let is_full = path.metadata().is_ok_and(|log| log.len() >= FULL_LOG);
         let gaps = [
             (reader.damaged > 0, "some lines are damaged"),
-            (seen.is_trace && is_full, "it was full"),
             (
                 is_empty || seen.unended > 0 || reader.is_torn(),
                 "it stops before the run's end",
@@ -127,16 +127,17 @@ impl Seen {
         names.map_or(&[], |names| &names[..self.contacts[contact].names_before])
     }
 
-    fn add(&mut self, event: &Event) {
-        let reason = event.reason.as_deref();
+    fn add(&mut self, event: &Entry) {
+        let reason = event.reason;
         match (event.kind, event.verdict, reason) {
-            (_, _, Some("overflow")) => drop(self.gaps.insert("it overflowed")),
-            (Kind::Run, _, Some("start")) => {
+            (_, _, Some(Code::Overflow)) => drop(self.gaps.insert("it overflowed")),
+            (Kind::Run, _, Some(Code::Dropped)) => drop(self.gaps.insert("it was full")),
+            (Kind::Run, _, Some(Code::Start)) => {
                 self.unended += 1;
                 self.run =
                     (event.run.clone()).filter(|id| id.bytes().all(|it| it.is_ascii_hexdigit()));
             }
-            (Kind::Run, _, Some("exit")) => self.unended -= 1,
+            (Kind::Run, _, Some(Code::Exit)) => self.unended -= 1,
             _ if self.contacts.len()
                 + self.by_rule.len()
                 + self.lookups.len()
@@ -149,7 +150,7 @@ impl Seen {
             (Kind::Dns | Kind::Connect, Some(Verdict::Deny), Some(reason)) => {
                 self.refused(event, reason)
             }
-            (Kind::Request, Some(Verdict::Deny), Some("request")) => self.requested(event),
+            (Kind::Request, Some(Verdict::Deny), Some(Code::Request)) => self.requested(event),
             (Kind::Request, Some(Verdict::Deny), Some(reason)) => self.refused(event, reason),
             _ if !self.is_trace => {}
             (Kind::Request, Some(Verdict::Allow), _) => self.requested(event),
@@ -176,7 +177,7 @@ impl Seen {
         }
     }
 
-    fn requested(&mut self, event: &Event) {
+    fn requested(&mut self, event: &Entry) {
         let (Some(name), Some(port), Some(method), Some(path)) =
             (event.name.clone(), event.port, &event.method, &event.path)
         else {
@@ -203,7 +204,7 @@ impl Seen {
         next.is_some_and(|((host, _), _)| host.name == *name)
     }
 
-    fn answered(&mut self, event: &Event) {
+    fn answered(&mut self, event: &Entry) {
         let for_records = matches!(event.query.as_deref(), Some("SRV" | "TXT"));
         let wanted = for_records || !event.addrs.is_empty();
         let Some(name) = event.name.as_ref().filter(|_| wanted) else {
@@ -220,10 +221,11 @@ impl Seen {
         lookup.for_records |= for_records;
     }
 
-    fn usage(&mut self, event: &Event, stream: Stream) -> Option<&mut Usage> {
+    fn usage(&mut self, event: &Entry, stream: Stream) -> Option<&mut Usage> {
         if let Some(entry) = rule_outside_the_trace(event) {
             let known = self.by_rule.entry(entry).or_default();
-            (known.name, known.rule) = (event.name.clone(), event.rule.clone());
+            (known.name, known.rule) =
+                (event.name.clone(), event.rule.as_deref().map(str::to_owned));
             known.usage.programs.add(event.program.as_ref());
             return Some(&mut known.usage);
         }
@@ -242,13 +244,13 @@ impl Seen {
     }
 
     /// The event's own `suggestion` is not used: in a forged log it could be any rule.
-    fn refused(&mut self, event: &Event, reason: &str) {
-        let via = match (event.kind, event.protocol.as_deref()) {
+    fn refused(&mut self, event: &Entry, reason: Code) {
+        let via = match (event.kind, event.protocol) {
             (Kind::Dns, _) => Via::Dns,
-            (Kind::Request, _) | (_, Some("tls")) => Via::Tls,
-            (_, Some("http")) => Via::Http,
-            (_, Some("udp")) => Via::Udp,
-            (_, Some("tcp")) => Via::Tcp,
+            (Kind::Request, _) | (_, Some(Protocol::Tls)) => Via::Tls,
+            (_, Some(Protocol::Http)) => Via::Http,
+            (_, Some(Protocol::Udp)) => Via::Udp,
+            (_, Some(Protocol::Tcp)) => Via::Tcp,
             _ => Via::Ip,
         };
         let is_public = match &event.name {
@@ -258,11 +260,11 @@ impl Seen {
             }),
         };
         let needed = match (reason, via) {
-            ("denied" | "search-suffix" | "incidental", _) => return,
+            (Code::Denied | Code::SearchSuffix | Code::Incidental, _) => return,
             (_, Via::Udp | Via::Ip) => None,
-            ("unlisted" | "port", Via::Tls | Via::Http) => Some(stream(event)),
-            ("unlisted" | "port", _) => Some(Stream::Unknown),
-            ("no-name", _) | ("protocol", Via::Tcp) => Some(Stream::Opaque),
+            (Code::Unlisted | Code::Port, Via::Tls | Via::Http) => Some(stream(event)),
+            (Code::Unlisted | Code::Port, _) => Some(Stream::Unknown),
+            (Code::NoName, _) | (Code::Protocol, Via::Tcp) => Some(Stream::Opaque),
             _ => None,
         };
         match (needed.filter(|_| is_public), &event.name) {
@@ -280,17 +282,19 @@ impl Seen {
         }
     }
 
-    fn set_aside(&mut self, event: &Event, via: Via, reason: &str) {
+    fn set_aside(&mut self, event: &Entry, via: Via, reason: Code) {
         let (reason, cause) = match reason {
             _ if via == Via::Udp => (Reason::NotTcp, "UDP needs a rule, even in a trace"),
-            "not-tcp" => (Reason::NotTcp, "only TCP and UDP can leave the sandbox"),
-            "private-address" => (Reason::Private, "a private address"),
-            "unlisted" | "port" | "no-name" => (Reason::Unlisted, "not a public address"),
-            "guarded-address" => (Reason::Guarded, "the host's own or a special address"),
-            "bad-name" => (Reason::NotTcp, "not a host name"),
-            "uninspected" => (Reason::Uninspected, "the host takes only inspected TLS"),
-            "credential" => (Reason::Fronting, "a credential that is not the placeholder"),
-            "limit" => (Reason::NotTcp, "a limit was reached"),
+            Code::NotTcp => (Reason::NotTcp, "only TCP and UDP can leave the sandbox"),
+            Code::PrivateAddress => (Reason::Private, "a private address"),
+            Code::Unlisted | Code::Port | Code::NoName => {
+                (Reason::Unlisted, "not a public address")
+            }
+            Code::GuardedAddress => (Reason::Guarded, "the host's own or a special address"),
+            Code::BadName => (Reason::NotTcp, "not a host name"),
+            Code::Uninspected => (Reason::Uninspected, "the host takes only inspected TLS"),
+            Code::Credential => (Reason::Fronting, "a credential that is not the placeholder"),
+            Code::Limit => (Reason::NotTcp, "a limit was reached"),
             _ => (Reason::NotTcp, "no rule would allow it"),
         };
         let refusal = Refusal {
@@ -313,20 +317,22 @@ impl Seen {
     }
 }
 
-fn rule_outside_the_trace(event: &Event) -> Option<String> {
+fn rule_outside_the_trace(event: &Entry) -> Option<String> {
     let port = event.port?;
-    match (event.protocol.as_deref(), &event.name) {
-        (Some("udp"), Some(name)) => Some(format!("udp://{name}:{port}")),
-        (Some("udp"), None) => Some(format!("udp://{}", SocketAddr::new(event.addr?, port))),
+    match (event.protocol, &event.name) {
+        (Some(Protocol::Udp), Some(name)) => Some(format!("udp://{name}:{port}")),
+        (Some(Protocol::Udp), None) => {
+            Some(format!("udp://{}", SocketAddr::new(event.addr?, port)))
+        }
         (_, Some(name)) if name.is_localhost() => Some(format!("localhost:{port}")),
         _ => None,
     }
 }
 
-fn stream(event: &Event) -> Stream {
-    match (event.protocol.as_deref(), &event.name) {
-        (Some("tls"), Some(_)) => Stream::Tls,
-        (Some("http"), Some(_)) => Stream::Http,
+fn stream(event: &Entry) -> Stream {
+    match (event.protocol, &event.name) {
+        (Some(Protocol::Tls), Some(_)) => Stream::Tls,
+        (Some(Protocol::Http), Some(_)) => Stream::Http,
         _ => Stream::Opaque,
     }
 }

@@ -4,8 +4,8 @@ use std::collections::HashMap;
 
 use fence_core::rule::Rule;
 use fence_protocol::control::{Question, QuestionState};
+use fence_protocol::event::{Code, Entry, Event, Kind};
 
-use crate::live::feed::Event;
 use crate::live::lines;
 
 /// Beyond these, the one that was used longest ago makes room.
@@ -67,13 +67,13 @@ impl Board {
         (self.asking, self.questions) = (asking, questions);
     }
 
-    pub fn count(&mut self, event: &Event) {
-        let closes = event.kind == "close";
-        let outcome = match (event.kind.as_str(), &event.reason) {
+    pub fn count(&mut self, event: &Entry) {
+        let closes = event.kind == Kind::Close;
+        let outcome = match (event.kind, &event.reason) {
             _ if lines::is_noise(event) => return,
-            _ if lines::is_refusal(event) => Outcome::Refused(rules_that_open(event)),
-            ("dns" | "connect", Some(_)) => Outcome::Failed,
-            ("connect" | "close", _) => Outcome::Allowed,
+            _ if event.is_refusal() => Outcome::Refused(rules_that_open(event)),
+            (Kind::Dns | Kind::Connect, Some(_)) => Outcome::Failed,
+            (Kind::Connect | Kind::Close, _) => Outcome::Allowed,
             _ => return,
         };
         let note = match outcome {
@@ -88,7 +88,7 @@ impl Board {
         }
         self.events += 1;
         let tally = self.tallies.entry(key).or_default();
-        tally.count += if closes { 0 } else { event.count.unwrap_or(1) };
+        tally.count += if closes { 0 } else { event.count };
         tally.bytes += event.sent.unwrap_or(0) + event.received.unwrap_or(0);
         (tally.note, tally.opened, tally.last) = (note, false, self.events);
         if let Some(program) = &event.program {
@@ -154,17 +154,12 @@ impl Board {
 
 /// As narrow as a question's. Lifting the guard or a name check takes more than one key.
 fn rules_that_open(event: &Event) -> Vec<Rule> {
-    let texts = match (
-        event.reason.as_deref(),
-        &event.name,
-        event.port,
-        &event.suggestion,
-    ) {
+    let texts = match (event.reason, &event.name, event.port, &event.suggestion) {
         // The suggestion would open every name below it too, and the sandbox chose the name.
-        (Some("unlisted"), Some(name), None, Some(_)) => {
+        (Some(Code::Unlisted), Some(name), None, Some(_)) => {
             vec![format!("https://{name}"), format!("http://{name}")]
         }
-        (Some("unlisted" | "port"), _, Some(_), Some(rule)) => vec![rule.clone()],
+        (Some(Code::Unlisted | Code::Port), _, Some(_), Some(rule)) => vec![rule.clone()],
         _ => Vec::new(),
     };
     texts

@@ -10,20 +10,20 @@ use std::time::{Duration, Instant};
 use crossterm::event::{self, Event, KeyCode, KeyEvent, KeyModifiers};
 use fence_core::rule::Rule;
 use fence_protocol::control::{Decision, Request, Response};
+use fence_protocol::event::Reader;
 
 use self::board::{Board, Id};
 use self::cursor::Cursor;
 use self::screen::Screen;
 use self::view::View;
 use crate::failure::Failure;
-use crate::live::feed::Feed;
 use crate::live::{self, change};
 use crate::output::shown;
 use crate::runs::{self, Found};
 
 const REFRESH: Duration = Duration::from_millis(200);
 /// Of the log, between two frames. A long log must not keep the questions waiting.
-const BATCHES_A_FRAME: usize = 8;
+const EVENTS_A_FRAME: usize = 10_000;
 
 #[derive(Clone, Copy, PartialEq)]
 enum Answer {
@@ -50,10 +50,10 @@ pub fn show(run: &Found) -> Result<(), Failure> {
         cursor: Cursor::new(Instant::now()),
         message: String::new(),
     };
-    let (mut feed, mut view) = (Feed::new(run), View::new(run.label()));
+    let (mut log, mut view) = (Reader::of_run(&run.dir), View::new(run.label()));
     let mut screen = Screen::open().map_err(broken)?;
     while runs::is_live(&run.id) {
-        let behind = watch.refresh(&mut feed)?;
+        let behind = watch.refresh(&mut log)?;
         let frame = view.frame(
             &watch.board,
             &mut watch.cursor,
@@ -77,7 +77,7 @@ pub fn show(run: &Found) -> Result<(), Failure> {
 
 impl Watch<'_> {
     /// Returns whether the log has more.
-    fn refresh(&mut self, feed: &mut Feed) -> Result<bool, Failure> {
+    fn refresh(&mut self, log: &mut Reader) -> Result<bool, Failure> {
         // A run that is starting or ending has no questions to give.
         let answer = live::call(self.run, &Request::Questions);
         self.board.trouble = answer
@@ -88,18 +88,15 @@ impl Watch<'_> {
             Ok(Response::Questions { asking, questions }) => self.board.ask(asking, questions),
             _ => self.board.ask(self.board.asking, Vec::new()),
         }
-        let mut behind = true;
-        for _ in 0..BATCHES_A_FRAME {
-            let Some(events) = feed.next()? else {
-                behind = false;
-                break;
-            };
-            events.iter().for_each(|(event, _)| self.board.count(event));
+        let mut read = 0;
+        for entry in log.take(EVENTS_A_FRAME) {
+            self.board.count(&entry?);
+            read += 1;
         }
         if !matches!(self.cursor.on(), Some(Id::Destination(_))) {
             self.board.sort();
         }
-        Ok(behind)
+        Ok(read == EVENTS_A_FRAME)
     }
 
     /// Returns whether to go on.

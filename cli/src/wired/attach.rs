@@ -6,7 +6,6 @@ use std::time::{Duration, Instant};
 use fence_core::ruleset::ENGINE_RESOLVER;
 use fence_core::text::shell_word;
 use fence_netd::wired::Wired;
-use fence_protocol::{Order, ResolverFiles};
 
 use super::container::{Container, Fate};
 use super::forwarding;
@@ -14,12 +13,12 @@ use super::keeper::Keeper;
 use super::powers::{self, Holder};
 use super::session::Site;
 use super::target::Target;
+use crate::backend::NetdPlace;
 use crate::failure::Failure;
 use crate::launch::Plan;
-use crate::netd::Netd;
 use crate::output;
 use crate::resolver::ResolverWatch;
-use crate::runs::{Record, Run};
+use crate::runs::Run;
 
 /// `docker restart` shows a stopped container for a moment.
 const WAIT_FOR_RESTART: Duration = Duration::from_secs(10);
@@ -30,7 +29,6 @@ const MAX_NAMED: usize = 4;
 pub struct Attached<'a> {
     plan: &'a Plan,
     target: &'a Target,
-    resolver: Option<ResolverWatch>,
     asked: Instant,
     stopped: Option<Instant>,
     engine_is_silent: bool,
@@ -80,7 +78,7 @@ fn refuse_for(mut reasons: Vec<String>, cure: &str, insisted: bool) -> Result<()
     reasons.truncate(MAX_NAMED);
     if insisted || reasons.is_empty() {
         for reason in reasons {
-            output::say(format_args!("warning: the fence may not hold: {reason}"));
+            output::warn(format_args!("the fence may not hold: {reason}"));
         }
         return Ok(());
     }
@@ -95,7 +93,6 @@ impl<'a> Attached<'a> {
         Self {
             plan,
             target,
-            resolver: None,
             asked: Instant::now(),
             stopped: None,
             engine_is_silent: false,
@@ -123,15 +120,15 @@ impl<'a> Attached<'a> {
         }
     }
 
-    /// With the container's `--add-host` entries.
-    fn completed(&self, mut files: ResolverFiles) -> ResolverFiles {
+    /// The container's `--add-host` entries, as lines of a hosts file.
+    fn extra_hosts(&self) -> String {
         let entries = self
             .container()
             .and_then(|it| it.owner.config.extra_hosts.as_ref());
-        for (name, addr) in (entries.into_iter().flatten()).filter_map(|it| it.split_once(':')) {
-            files.hosts.insert_str(0, &format!("{addr} {name}\n"));
-        }
-        files
+        let pairs = (entries.into_iter().flatten().rev()).filter_map(|it| it.split_once(':'));
+        pairs
+            .map(|(name, addr)| format!("{addr} {name}\n"))
+            .collect()
     }
 
     fn command(&self, verb: &str) -> String {
@@ -148,9 +145,7 @@ impl<'a> Attached<'a> {
             Err(failure) => {
                 if !std::mem::replace(&mut self.engine_is_silent, true) {
                     let cause = failure.message;
-                    output::say(format_args!(
-                        "warning: {cause}; a restart of {name} may go unseen"
-                    ));
+                    output::warn(format_args!("{cause}; a restart of {name} may go unseen"));
                 }
                 return Ok(true);
             }
@@ -182,47 +177,43 @@ impl<'a> Attached<'a> {
 }
 
 impl<'a> Site<'a> for Attached<'a> {
-    fn describe(&self, record: &mut Record) {
-        "attach".clone_into(&mut record.backend);
-        record.attached = Some(self.target.identity());
+    fn record(&self) -> (&'static str, Option<String>) {
+        ("attach", Some(self.target.identity()))
     }
 
-    fn wiring(&mut self) -> (Wired, ResolverFiles) {
+    fn netd_place(&self) -> NetdPlace {
         let servers = self.servers();
-        let (watch, files) = ResolverWatch::start(&servers);
-        self.resolver = Some(watch);
-        let wired = Wired {
-            resolver_inside: !servers.is_empty(),
-            events_on_stdout: false,
-        };
-        (wired, self.completed(files))
+        let (watch, files) = ResolverWatch::start(&servers, self.extra_hosts());
+        NetdPlace {
+            attached: Some(Wired {
+                resolver_inside: !servers.is_empty(),
+                events_on_stdout: false,
+            }),
+            resolver: Some(watch),
+            files,
+            ..NetdPlace::default()
+        }
+    }
+
+    fn describe(&self, run: &Run) -> String {
+        format!("attached to {} as run {}", self.target.name(), run.id)
     }
 
     fn keeper(&self) -> Result<Keeper<'a>, Failure> {
         self.target.keeper()
     }
 
-    fn stands(&mut self, run: &Run, _: &mut Netd, policy: &str) -> Result<(), Failure> {
+    fn stands(&mut self, _: &Run, _: &str) -> Result<(), Failure> {
         let name = self.target.name();
-        if !self.plan.quiet {
-            output::say(format_args!(
-                "attached to {name} as run {}, {policy}",
-                run.id
-            ));
-        }
         if self.container().is_some() {
-            output::say(format_args!(
-                "warning: if its engine restarts {name}, it comes back unfenced"
+            output::warn(format_args!(
+                "if its engine restarts {name}, it comes back unfenced"
             ));
         }
         Ok(())
     }
 
-    fn look(&mut self, netd: &Netd) -> Result<bool, Failure> {
-        if let Some(files) = self.resolver.as_mut().and_then(ResolverWatch::changed) {
-            // If netd has gone, the caller is about to see that.
-            let _ = netd.channel.send(&Order::Resolver(self.completed(files)));
-        }
+    fn look(&mut self) -> Result<bool, Failure> {
         match self.target {
             Target::Namespace(namespace) if !namespace.is_still_named() => {
                 let name = self.target.name();

@@ -46,10 +46,10 @@ pub fn make(args: RunArgs, words: Vec<OsString>) -> Result<Resolved, Failure> {
 
 fn warn(plan: &Plan) {
     if plan.policy.options().net == Net::Full {
-        output::say("warning: --net full lets the container reach every host");
+        output::warn("--net full lets the container reach every host");
     }
     if plan.policy.local_ports().next().is_some() {
-        output::say("warning: localhost rules open nothing here: that loopback is the container's");
+        output::warn("localhost rules open nothing here: that loopback is the container's");
     }
     let published = &plan.sandbox.network.publish;
     if (published.iter()).any(|it| it.addr.is_some() || it.host_port != it.port) {

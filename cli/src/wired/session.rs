@@ -1,45 +1,41 @@
-//! The order in which such a fence starts and ends.
+//! The backend for a network namespace that exists already.
 
-use std::fs::{self, File};
-use std::io;
-use std::os::fd::{AsFd, OwnedFd};
+use std::os::fd::{AsFd, BorrowedFd};
 use std::path::Path;
 
 use fence_core::policy::Net;
-use fence_init::channel::retry;
-use fence_init::{Context, exit};
-use fence_netd::wired::Wired;
-use fence_protocol::{Order, ResolverFiles};
+use fence_init::Context;
 use nix::poll::{PollFd, PollFlags, poll};
 use nix::sys::signal::{SigSet, Signal};
 use nix::sys::signalfd::{SfdFlags, SignalFd};
 
 use super::keeper::Keeper;
+use crate::backend::{Blueprint, Driver, NetdPlace, Started};
 use crate::failure::Failure;
 use crate::files::Layout;
-use crate::launch::{self, Plan};
-use crate::netd::Netd;
+use crate::launch::Plan;
 use crate::paths::Route;
 use crate::runs::{Record, Run};
-use crate::{event_log, output, summary};
-
-const LOOK_EVERY_MS: u8 = 250;
+use crate::{output, supervisor};
 
 /// What differs between an attached namespace and a sidecar's own.
 pub trait Site<'a> {
-    fn describe(&self, record: &mut Record);
-    fn wiring(&mut self) -> (Wired, ResolverFiles);
+    /// The record's `backend` and `attached`.
+    fn record(&self) -> (&'static str, Option<String>);
+    fn netd_place(&self) -> NetdPlace;
     fn keeper(&self) -> Result<Keeper<'a>, Failure>;
-    /// The fence stands. `policy` is a few words for the start line.
-    fn stands(&mut self, run: &Run, netd: &mut Netd, policy: &str) -> Result<(), Failure>;
+    /// The network rules are in place.
+    fn stands(&mut self, run: &Run, ca_certificate: &str) -> Result<(), Failure>;
+    /// For the start line.
+    fn describe(&self, run: &Run) -> String;
     /// Called a few times a second. Returns whether there is still something to fence.
-    fn look(&mut self, netd: &Netd) -> Result<bool, Failure>;
+    fn look(&mut self) -> Result<bool, Failure>;
     /// Called once, if the fence ever stood.
     fn ends(&mut self);
 }
 
 /// Holds the fence until a signal or a failure. Either way the namespace stays shut.
-pub fn hold<'a>(plan: &Plan, site: &mut impl Site<'a>) -> Result<u8, Failure> {
+pub fn hold<'a>(plan: &'a Plan, site: impl Site<'a> + 'a) -> Result<u8, Failure> {
     // A blocked signal is delivered even if it is ignored, which would undo `nohup`.
     let ignored = crate::wrapper::ignored_signals();
     let heeded = [Signal::SIGINT, Signal::SIGHUP].into_iter();
@@ -49,137 +45,103 @@ pub fn hold<'a>(plan: &Plan, site: &mut impl Site<'a>) -> Result<u8, Failure> {
         .and_then(|()| SignalFd::with_flags(&ending, SfdFlags::SFD_CLOEXEC))
         .context("watching signals")
         .map_err(Failure::other)?;
-    let run = Run::begin_with(plan, |record| site.describe(record))?;
-    let outcome = hold_as(plan, &run, site, &signals);
-    run.finish(code_of(&outcome));
-    outcome
+    let (backend, attached) = site.record();
+    let describe =
+        |record: &mut Record| (record.backend, record.attached) = (backend.to_owned(), attached);
+    let open = |_: &Run| {
+        refuse_loopback_proxy(plan)?;
+        plan.log.as_deref().map_or(Ok(()), refuse_linked_log)?;
+        let backend = Attached {
+            plan,
+            site,
+            signals,
+            keeper: None,
+            is_enforcing: false,
+        };
+        Ok((Box::new(backend) as Box<dyn Driver>, Layout::default()))
+    };
+    supervisor::supervise(plan, describe, open)?.exit()
 }
 
-fn hold_as<'a>(
-    plan: &Plan,
-    run: &Run,
-    site: &mut impl Site<'a>,
-    signals: &SignalFd,
-) -> Result<u8, Failure> {
-    let network = &plan.sandbox.network;
-    let proxies = match plan.policy.options().net {
-        Net::None => None,
-        _ => network.proxy.proxies()?,
-    };
-    if let Some(proxy) =
-        (proxies.iter().flat_map(|it| it.all())).find(|proxy| proxy.at.is_loopback())
+struct Attached<'a, S> {
+    plan: &'a Plan,
+    site: S,
+    signals: SignalFd,
+    keeper: Option<Keeper<'a>>,
+    is_enforcing: bool,
+}
+
+impl<'a, S: Site<'a>> Driver for Attached<'a, S> {
+    fn netd_place(&self) -> NetdPlace {
+        self.site.netd_place()
+    }
+
+    fn start(&mut self, blueprint: Blueprint<'_>) -> Result<Option<Started>, Failure> {
+        let mut inbound =
+            Vec::from_iter(self.plan.sandbox.network.publish.iter().map(|it| it.port));
+        inbound.sort_unstable();
+        inbound.dedup();
+        let keeper = self.keeper.insert(self.site.keeper()?);
+        (keeper.raise(inbound, blueprint.to_netd)).map_err(Failure::not_enforced)?;
+        self.is_enforcing = true;
+        self.site.stands(blueprint.run, blueprint.ca_certificate)?;
+        Ok(None)
+    }
+
+    fn describe(&self, run: &Run) -> String {
+        self.site.describe(run)
+    }
+
+    fn descriptors(&self) -> Vec<BorrowedFd<'_>> {
+        let keeper = self.keeper.iter().map(AsFd::as_fd);
+        keeper.chain([self.signals.as_fd()]).collect()
+    }
+
+    fn check(&mut self) -> Result<bool, Failure> {
+        if is_readable(&self.signals) {
+            return Ok(false);
+        }
+        match self.keeper.as_ref().filter(is_readable) {
+            Some(keeper) => Err(Failure::not_enforced(
+                keeper.report().err().unwrap_or_default(),
+            )),
+            None => self.site.look(),
+        }
+    }
+
+    fn clean_up(&mut self, _: bool) {
+        if self.is_enforcing {
+            self.site.ends();
+        }
+    }
+}
+
+fn is_readable(source: &impl AsFd) -> bool {
+    poll(&mut [PollFd::new(source.as_fd(), PollFlags::POLLIN)], 0u8) == Ok(1)
+}
+
+fn refuse_loopback_proxy(plan: &Plan) -> Result<(), Failure> {
+    if plan.policy.options().net != Net::None
+        && let Some(proxies) = plan.sandbox.network.proxy.proxies()?
+        && let Some(proxy) = proxies.all().into_iter().find(|it| it.at.is_loopback())
     {
         return Err(Failure::config(format_args!(
             "the proxy {proxy} is on a loopback, and netd would look for it on the container's\n\
              name an address that the container reaches, or pass --proxy none"
         )));
     }
-    let mut policy = plan.policy_summary.clone();
-    policy.extend((proxies.iter()).map(|it| format!(", through the proxy {}", it.tls)));
-    let mut inbound: Vec<_> = network.publish.iter().map(|it| it.port).collect();
-    inbound.sort_unstable();
-    inbound.dedup();
-    let (wired, resolver) = site.wiring();
-    let descriptors = descriptors(plan, run, wired)?;
-    let setup = launch::netd_setup(plan, run, resolver, proxies);
-    let keeper = site.keeper()?;
-
-    let cannot_start = |error| Failure::not_enforced(format_args!("cannot start netd: {error}"));
-    let mut netd = Netd::spawn().map_err(cannot_start)?;
-    let outcome = (|| {
-        let to_netd = (netd.channel.send(&Order::Wired(wired)))
-            .and_then(|()| netd.set_up(setup, descriptors, Vec::new()))
-            .map_err(cannot_start)?;
-        (keeper.raise(inbound, to_netd)).map_err(Failure::not_enforced)?;
-        let outcome = (site.stands(run, &mut netd, &policy))
-            .and_then(|()| watch(site, signals, &keeper, &mut netd));
-        site.ends();
-        outcome
-    })();
-
-    let refused = netd.sum_up();
-    let outcome = outcome.map(|()| match plan.fail_on_deny && refused.total > 0 {
-        true => exit::FOUND_SOMETHING,
-        false => 0,
-    });
-    let netd_failure = netd.finish(code_of(&outcome));
-    if !plan.quiet || plan.fail_on_deny {
-        output::say(summary::describe(&refused, &run.id));
-    }
-    match (outcome, netd_failure) {
-        // The others see only that netd has gone; netd knows why.
-        (Err(failure), Some(cause)) if failure.message.contains("netd") => {
-            Err(Failure::not_enforced(cause))
-        }
-        (outcome, _) => outcome,
-    }
+    Ok(())
 }
 
-fn watch<'a>(
-    site: &mut impl Site<'a>,
-    signals: &SignalFd,
-    keeper: &Keeper,
-    netd: &mut Netd,
-) -> Result<(), Failure> {
-    let mut looked = std::time::Instant::now();
-    loop {
-        let mut watched = [signals.as_fd(), keeper.as_fd(), netd.channel.as_fd()]
-            .map(|descriptor| PollFd::new(descriptor, PollFlags::POLLIN));
-        retry(|| poll(&mut watched, LOOK_EVERY_MS)).map_err(Failure::other)?;
-        let [signalled, keeper_spoke, netd_spoke] = watched.map(|it| it.any().unwrap_or(true));
-        if signalled {
-            return Ok(());
-        }
-        if keeper_spoke {
-            let cause = keeper.report().err().unwrap_or_default();
-            return Err(Failure::not_enforced(cause));
-        }
-        if netd_spoke {
-            let line = netd.next_notice();
-            output::say(line.ok_or_else(|| Failure::not_enforced("netd has ended"))?);
-        }
-        if looked.elapsed().as_millis() >= LOOK_EVERY_MS.into() {
-            looked = std::time::Instant::now();
-            if !site.look(netd)? {
-                return Ok(());
-            }
-        }
+/// fence does not know what the container can write, so any link may be its doing.
+fn refuse_linked_log(path: &Path) -> Result<(), Failure> {
+    let links = Route::to(path).map(|route| route.links).unwrap_or_default();
+    let is_kernels = |at: &Path| at.starts_with("/proc") || at.parent() == Some("/dev".as_ref());
+    match links.iter().find(|link| !is_kernels(&link.at)) {
+        None => Ok(()),
+        Some(link) => Err(Failure::config(format_args!(
+            "--log: {} is a link, which the container may have made\nname the file itself",
+            output::shown(&link.at)
+        ))),
     }
-}
-
-/// Those of `Order::Setup` but the first.
-fn descriptors(plan: &Plan, run: &Run, wired: Wired) -> Result<Vec<OwnedFd>, Failure> {
-    let own = (|| {
-        let status_dir = run.scratch.join("inside");
-        fs::create_dir(&status_dir)?;
-        let mut own: Vec<OwnedFd> = vec![
-            fence_protocol::control::listen(&run.scratch)?.into(),
-            File::open(status_dir)?.into(),
-            event_log::create_in(&run.dir)?.into(),
-        ];
-        if wired.events_on_stdout {
-            own.push(io::stdout().as_fd().try_clone_to_owned()?);
-        }
-        io::Result::Ok(own)
-    })();
-    let cannot = format!("cannot write to {}", output::shown(&run.scratch));
-    let mut all = own.context(cannot).map_err(Failure::other)?;
-    if let Some(path) = &plan.log {
-        // fence does not know what the container can write, so any link may be its doing.
-        let links = Route::to(path).map(|route| route.links).unwrap_or_default();
-        let is_kernels =
-            |at: &Path| at.starts_with("/proc") || at.parent() == Some("/dev".as_ref());
-        if let Some(link) = links.iter().find(|link| !is_kernels(&link.at)) {
-            return Err(Failure::config(format_args!(
-                "--log: {} is a link, which the container may have made\nname the file itself",
-                output::shown(&link.at)
-            )));
-        }
-        all.push(event_log::open(path, &Layout::default())?.into());
-    }
-    Ok(all)
-}
-
-fn code_of(outcome: &Result<u8, Failure>) -> u8 {
-    (outcome.as_ref()).map_or_else(|failure| failure.code, |code| *code)
 }

@@ -9,18 +9,17 @@ use std::path::{Path, PathBuf};
 
 use fence_init::Context;
 use fence_netd::wired::Wired;
-use fence_protocol::ResolverFiles;
 use fence_protocol::control::{self, Request};
 
 use super::keeper::Keeper;
 use super::session::Site;
+use crate::backend::NetdPlace;
 use crate::failure::Failure;
 use crate::launch::Plan;
-use crate::netd::Netd;
 use crate::network::host_roots;
 use crate::output::{self, shown};
 use crate::resolver::ResolverWatch;
-use crate::runs::{self, Record, Run};
+use crate::runs::{self, Run};
 
 const BACKEND: &str = "sidecar";
 /// In the run's scratch directory.
@@ -57,31 +56,31 @@ impl<'a> Sidecar<'a> {
 }
 
 impl<'a> Site<'a> for Sidecar<'a> {
-    fn describe(&self, record: &mut Record) {
-        BACKEND.clone_into(&mut record.backend);
+    fn record(&self) -> (&'static str, Option<String>) {
+        (BACKEND, None)
     }
 
     /// The files are read once and not followed, since engines give the agent the same ones.
-    fn wiring(&mut self) -> (Wired, ResolverFiles) {
-        let wired = Wired {
-            resolver_inside: true,
-            events_on_stdout: true,
-        };
-        (
-            wired,
-            ResolverWatch::start(&self.plan.sandbox.network.dns).1,
-        )
+    fn netd_place(&self) -> NetdPlace {
+        NetdPlace {
+            attached: Some(Wired {
+                resolver_inside: true,
+                events_on_stdout: true,
+            }),
+            files: ResolverWatch::start(&self.plan.sandbox.network.dns, String::new()).1,
+            ..NetdPlace::default()
+        }
+    }
+
+    fn describe(&self, run: &Run) -> String {
+        format!("sidecar {} is ready", run.id)
     }
 
     fn keeper(&self) -> Result<Keeper<'a>, Failure> {
         Keeper::spawn(None)
     }
 
-    fn stands(&mut self, run: &Run, netd: &mut Netd, policy: &str) -> Result<(), Failure> {
-        let authority = match self.plan.policy.is_inspecting() {
-            true => netd.authority()?,
-            false => "",
-        };
+    fn stands(&mut self, run: &Run, authority: &str) -> Result<(), Failure> {
         if let Some(share) = self.share {
             self.fill(share, authority).map_err(|error| {
                 Failure::config(format_args!(
@@ -98,18 +97,15 @@ impl<'a> Site<'a> for Sidecar<'a> {
             .map_err(Failure::other)?;
         self.ready = Some((ready, sign.ok()));
         if is_in_rootless_podman() {
-            output::say(
-                "warning: rootless Podman forwards ports through this network's loopback, where fence can neither see nor shut them\n\
+            output::warn(
+                "rootless Podman forwards ports through this network's loopback, where fence can neither see nor shut them\n\
                  each port that it publishes stays open, and so does each that pasta's -T or -U leads to the host",
             );
-        }
-        if !self.plan.quiet {
-            output::say(format_args!("sidecar {} is ready, {policy}", run.id));
         }
         Ok(())
     }
 
-    fn look(&mut self, _: &Netd) -> Result<bool, Failure> {
+    fn look(&mut self) -> Result<bool, Failure> {
         Ok(true)
     }
 

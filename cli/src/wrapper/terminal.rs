@@ -11,6 +11,7 @@ use std::fs::File;
 use std::io::{self, ErrorKind, IsTerminal, Read, Write};
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd};
 use std::os::unix::fs::OpenOptionsExt;
+use std::time::{Duration, Instant};
 
 use nix::fcntl::{FcntlArg, OFlag, fcntl};
 use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
@@ -25,6 +26,10 @@ use super::Master;
 const CHUNK: usize = 16 << 10;
 /// More than a pty holds, so that a process that is still writing cannot keep us.
 const LAST_CHUNKS: usize = 64;
+/// A terminal that takes no output for this long gets the rest after its modes are restored.
+const RELEASE_WITHIN: Duration = Duration::from_millis(500);
+/// Ctrl-Z under kitty's keyboard protocol, and under xterm's modifyOtherKeys.
+const ENCODED_SUSPEND: [&[u8]; 2] = [b"\x1b[122;5u", b"\x1b[27;5;122~"];
 
 pub struct Terminal {
     real: File,
@@ -42,6 +47,10 @@ pub struct Terminal {
     unshown: Vec<u8>,
     /// The last key relayed was the one that interrupts.
     pub interrupted: bool,
+    /// The key that suspends has been typed.
+    pub suspended: bool,
+    /// `real` is the shell's description too, and so is a blocking one.
+    shared: bool,
     input_open: bool,
     output_open: bool,
     input_was_waiting: bool,
@@ -56,8 +65,10 @@ impl Terminal {
         let real = real.ok_or(ErrorKind::NotConnected)?;
         fcntl(&master.file, FcntlArg::F_SETFL(OFlag::O_NONBLOCK))?;
         let ours_alone = stdin.is_terminal() && stdout.is_terminal();
+        let own = reopen(real).ok();
         let terminal = Self {
-            real: reopen(real)?,
+            shared: own.is_none(),
+            real: own.map_or_else(|| real.try_clone_to_owned().map(File::from), Ok)?,
             master,
             ours_alone,
             wanted: ours_alone,
@@ -67,6 +78,7 @@ impl Terminal {
             echoed: Vec::new(),
             unshown: Vec::new(),
             interrupted: false,
+            suspended: false,
             input_open: true,
             output_open: true,
             input_was_waiting: false,
@@ -153,22 +165,38 @@ impl Terminal {
         true
     }
 
-    /// Returns whether we held it raw, so that its keys sent no signals.
-    pub fn release(&mut self) -> bool {
+    /// Shows the rest of the command's output, waiting up to `patience` for the terminal to take it.
+    pub fn flush(&mut self, patience: Option<Duration>) {
+        let started = Instant::now();
         for _ in 0..LAST_CHUNKS {
-            while !self.show_output()
-                && ready(self.real.as_fd(), PollFlags::POLLOUT, PollTimeout::NONE)
-            {}
+            while !self.show_output() {
+                let left = patience.map(|it| it.saturating_sub(started.elapsed()));
+                let timeout = left.and_then(|it| it.try_into().ok());
+                if left == Some(Duration::ZERO)
+                    || !ready(
+                        self.real.as_fd(),
+                        PollFlags::POLLOUT,
+                        timeout.unwrap_or(PollTimeout::NONE),
+                    )
+                {
+                    return;
+                }
+            }
             if !self.take_output() {
-                break;
+                return;
             }
         }
+    }
+
+    /// Restores the modes. Returns whether we held it raw, so that its keys sent no signals.
+    pub fn release(&mut self) -> bool {
+        self.flush(Some(RELEASE_WITHIN));
         let Some((before, ours)) = self.modes.take() else {
             return false;
         };
         // If another program has set modes since, what we saved may have been its raw ones.
         if self.in_foreground() && tcgetattr(&self.real).is_ok_and(|now| now == ours) {
-            let _ = tcsetattr(&self.real, SetArg::TCSADRAIN, &before);
+            let _ = tcsetattr(&self.real, SetArg::TCSANOW, &before);
         }
         !ours.local_flags.contains(LocalFlags::ISIG)
     }
@@ -232,7 +260,10 @@ impl Terminal {
 
     fn take_input(&mut self) {
         let mut buffer = [0; CHUNK];
-        let (read, Ok(real)) = (self.real.read(&mut buffer), tcgetattr(&self.real)) else {
+        let (read, Ok(real)) = (
+            self.without_blocking(|mut real| real.read(&mut buffer)),
+            tcgetattr(&self.real),
+        ) else {
             // Hung up.
             return self.input_open = false;
         };
@@ -246,6 +277,8 @@ impl Terminal {
             _ => return self.input_open = false,
         }
         self.interrupted = self.typed.contains(&key(SpecialCharacterIndices::VINTR));
+        self.suspended |= self.typed.contains(&key(SpecialCharacterIndices::VSUSP))
+            || ENCODED_SUSPEND.iter().any(|it| self.typed.starts_with(it));
         if real.local_flags.contains(LocalFlags::ECHO) && self.typed.ends_with(b"\n") {
             self.echoed = self.typed.clone();
         }
@@ -285,12 +318,24 @@ impl Terminal {
         if self.unshown.is_empty() {
             return true;
         }
-        match self.real.write(&self.unshown) {
+        match self.without_blocking(|mut real| real.write(&self.unshown)) {
             Ok(length) => _ = self.unshown.drain(..length),
             Err(error) if is_passing(&error) => {}
             Err(_) => self.unshown.clear(),
         }
         self.unshown.is_empty()
+    }
+
+    /// A shared description is non-blocking only for the call, or the shell would find it so.
+    fn without_blocking<T>(&self, call: impl FnOnce(&File) -> io::Result<T>) -> io::Result<T> {
+        if !self.shared {
+            return call(&self.real);
+        }
+        let flags = OFlag::from_bits_retain(fcntl(&self.real, FcntlArg::F_GETFL)?);
+        fcntl(&self.real, FcntlArg::F_SETFL(flags | OFlag::O_NONBLOCK))?;
+        let result = call(&self.real);
+        fcntl(&self.real, FcntlArg::F_SETFL(flags))?;
+        result
     }
 
     /// A terminal that is not our controlling one has no job control for us.
@@ -307,9 +352,7 @@ fn reopen(terminal: BorrowedFd<'_>) -> io::Result<File> {
         .read(true)
         .write(true)
         .custom_flags(libc::O_NONBLOCK | libc::O_NOCTTY);
-    options
-        .open(fence_init::held::path(terminal))
-        .or_else(|_| terminal.try_clone_to_owned().map(File::from))
+    options.open(fence_init::held::path(terminal))
 }
 
 fn is_canonical(terminal: &File) -> bool {

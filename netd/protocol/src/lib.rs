@@ -1,6 +1,7 @@
 //! What the cli and netd say to each other.
 
 pub mod control;
+pub mod event;
 pub mod machine;
 
 use std::net::IpAddr;
@@ -13,6 +14,9 @@ use fence_core::rule::Rule;
 use fence_core::secret::Secret;
 use serde::{Deserialize, Serialize};
 
+/// What a run writes to the `--log` file. Its own log is rotated, and two files of that share this.
+pub const MAX_LOG: u64 = 256 << 20;
+
 #[derive(Serialize, Deserialize)]
 pub enum Order {
     /// Descriptors: the connection to init, the control socket, the directory
@@ -22,6 +26,10 @@ pub enum Order {
     Listener,
     /// The host's resolver files have changed.
     Resolver(ResolverFiles),
+    /// For the logs. netd's own warnings come back this way, so that all take one path.
+    Warning(String),
+    /// The run's own log has been rotated. Descriptor: its next file.
+    NextLog,
     /// The sandbox has ended. netd delivers what is left, and sends `Summary`.
     Finish,
     /// May come before `Setup`: the namespace has a link, and init's part is its keeper's.
@@ -76,6 +84,8 @@ pub struct ResolverFiles {
 pub enum Report {
     /// A line for the user.
     Notice(String),
+    /// As `Notice`, and to be recorded.
+    Warning(String),
     /// Why the fence could not be raised.
     Failed(String),
     Summary(Summary),

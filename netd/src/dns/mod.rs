@@ -23,7 +23,7 @@ use self::chains::Chains;
 use self::datagrams::Datagram;
 use self::repeats::Repeats;
 use self::search::{Held, SearchTries};
-use crate::events::Event;
+use crate::events::{Code, Event};
 use crate::protocol::ResolverFiles;
 use crate::state::{State, lock};
 use crate::turns::catch_up;
@@ -104,7 +104,7 @@ impl Dns {
             }
             .query(kind);
             match was_try {
-                true => events.record(event.reason("search-suffix")),
+                true => events.record(event.reason(Code::SearchSuffix)),
                 false => events.refused(&refusal, event, false),
             }
         }

@@ -16,7 +16,7 @@ use hickory_proto::rr::{self, RData, Record, RecordType};
 use super::repeats::{Basis, KEPT_FOR};
 use super::search::Held;
 use super::{Inner, Outcome, refusal};
-use crate::events::Event;
+use crate::events::{Code, Event};
 use crate::programs::shown;
 use crate::state::lock;
 use crate::turns::go_last;
@@ -99,11 +99,11 @@ impl Query<'_> {
         match answer {
             Ok(answer) => self.deliver(&origins, &answer, event, process, began).await,
             Err(Failure::NoSuchName) => {
-                state.events.record(event.reason("upstream-nxdomain"));
+                state.events.record(event.reason(Code::UpstreamNxdomain));
                 Outcome::NoSuchName
             }
             Err(Failure::Failed(cause)) => {
-                let event = event.reason("upstream-failure").detail(cause);
+                let event = event.reason(Code::UpstreamFailure).detail(cause);
                 // Some resolvers fail on every other type, and the host is reached all the same.
                 match self.kind {
                     RecordType::A => state.events.unreachable(name.as_str(), event),
@@ -243,7 +243,7 @@ impl Query<'_> {
             ));
             state
                 .events
-                .record(event.reason("set-write").detail(error.to_string()));
+                .record(event.reason(Code::SetWrite).detail(error.to_string()));
             return Outcome::Failed;
         }
 
@@ -310,7 +310,7 @@ impl Query<'_> {
             state.events.record(
                 Event::refusal(&refusal(name, None, reason))
                     .query(self.kind)
-                    .reason("incidental"),
+                    .reason(Code::Incidental),
             );
         } else if reason == Reason::Unlisted
             && lock(&self.dns.tries).may_be_try(&name, Instant::now())

@@ -4,16 +4,15 @@ use std::fs::File;
 use std::io::Write;
 use std::time::SystemTime;
 
-use super::event::{Event, Kind, Verdict};
-
-/// For one run.
-pub const MAX_LOG: u64 = 256 << 20;
+use crate::protocol::event::{Code, Event, Kind};
 
 pub struct Log {
     file: File,
     pub name: &'static str,
     limit: u64,
     written: u64,
+    /// The file has been full, and says so.
+    has_gap: bool,
     pub lost_refusals: u64,
 }
 
@@ -24,16 +23,21 @@ impl Log {
             name,
             limit,
             written: 0,
+            has_gap: false,
             lost_refusals: 0,
         }
     }
 
+    pub fn switch_to(&mut self, file: File) {
+        (self.file, self.written, self.has_gap) = (file, 0, false);
+    }
+
     /// The error says why the event was left out.
     pub fn append(&mut self, event: &Event, time: SystemTime, count: u64) -> Result<(), String> {
-        let refusal = event.verdict == Some(Verdict::Deny);
-        // The last eighth is kept for refusals, and the closing lines are always written.
-        let (limit, full) = match (event.kind, refusal) {
-            (Kind::Run, _) => (u64::MAX, ""),
+        let refusal = event.is_refusal();
+        // The last eighth is kept for refusals, and some events are always written.
+        let (limit, full) = match (event.is_always_kept(), refusal) {
+            (true, _) => (u64::MAX, ""),
             (_, true) => (self.limit, "is full; refusals are now only counted"),
             (_, false) => (
                 self.limit / 8 * 7,
@@ -48,7 +52,12 @@ impl Log {
                     self.name
                 )
             }),
-            false => Err(format!("{} {full}", self.name)),
+            false => {
+                if !std::mem::replace(&mut self.has_gap, true) {
+                    let _ = self.write(&Event::new(Kind::Run).reason(Code::Dropped).line(time, 1));
+                }
+                Err(format!("{} {full}", self.name))
+            }
         };
         if result.is_err() && refusal {
             self.lost_refusals += count;
@@ -72,6 +81,7 @@ impl Log {
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::protocol::event::Verdict;
 
     #[test]
     fn a_full_log_keeps_room_for_refusals_and_counts_the_rest() {
@@ -90,6 +100,10 @@ mod tests {
         assert!(kept > 0);
         assert_eq!(log.lost_refusals, 200 - kept as u64);
         assert!(log.file.metadata().unwrap().len() <= 8000);
+        let added = Event::new(Kind::Policy).reason(Code::Added);
+        for event in [added, Event::warning("text".into())] {
+            assert!(log.append(&event, SystemTime::now(), 1).is_ok());
+        }
         assert!(
             log.append(&Event::new(Kind::Run), SystemTime::now(), 1)
                 .is_ok()

@@ -1,7 +1,6 @@
 //! Events for the logs, and notices for the user. Threads of their own write
 //! both, so neither a slow disk nor a stopped terminal holds up traffic.
 
-mod event;
 mod ledger;
 mod log;
 mod notices;
@@ -18,12 +17,13 @@ use fence_core::policy::{Net, Policy};
 use fence_core::rule::Rule;
 use fence_core::verdict::{Reason, Refusal};
 
-pub use self::event::{Event, Kind};
 use self::ledger::{Ledger, MAX_DISTINCT, Seen};
+use self::log::Log;
 use self::notices::Notices;
 use self::queue::Queue;
 use crate::Cli;
-use crate::protocol::{Report, Setup};
+pub use crate::protocol::event::{Code, Event, Kind, Protocol};
+use crate::protocol::{MAX_LOG, Order, Report, Setup};
 use crate::state::lock;
 
 /// For messages, in the order in which the logs are handed over.
@@ -35,7 +35,7 @@ pub struct Events {
     run: String,
     net: Net,
     notices: Arc<Notices>,
-    logs: Mutex<Vec<Queue>>,
+    logs: Arc<Mutex<Vec<Queue>>>,
     ledger: Mutex<Ledger>,
 }
 
@@ -51,11 +51,11 @@ impl Events {
         let names = LOG_NAMES
             .into_iter()
             .filter(|&it| on_stdout || it != STDOUT);
-        let logs = Mutex::new(
-            (logs.zip(names))
-                .map(|(file, name)| Queue::start(file, name, notices.clone()))
-                .collect::<io::Result<_>>()?,
-        );
+        let limits = [MAX_LOG / 2].into_iter().chain(std::iter::repeat(MAX_LOG));
+        let logs = (logs.zip(names).zip(limits)).map(|((file, name), limit)| {
+            Queue::start(Log::new(file, name, limit), notices.clone())
+        });
+        let logs = Arc::new(Mutex::new(logs.collect::<io::Result<_>>()?));
         Ok(Self {
             run: setup.run.clone(),
             net: setup.options.net,
@@ -71,7 +71,7 @@ impl Events {
                 run: Some(self.run.clone()),
                 ..Event::new(Kind::Run)
             }
-            .reason("start"),
+            .reason(Code::Start),
         );
     }
 
@@ -82,15 +82,9 @@ impl Events {
 
     /// Waits until all is written. `code` is the exit code, unless the cli has died.
     pub fn finish(&self, code: Option<u8>) {
-        for queue in std::mem::take(&mut *lock(&self.logs)) {
-            queue.finish(
-                Event {
-                    code,
-                    ..Event::new(Kind::Run)
-                }
-                .reason("exit"),
-            );
-        }
+        let logs = std::mem::take(&mut *lock(&self.logs));
+        logs.into_iter()
+            .for_each(|queue| queue.finish(Event::exit(code)));
         self.notices.finish();
     }
 
@@ -144,11 +138,11 @@ impl Events {
                 verdict: None,
                 ..Event::refusal(refusal)
             }
-            .reason("asked"),
+            .reason(Code::Asked),
         );
     }
 
-    pub fn rule_added(&self, rule: &Rule, how: &'static str) {
+    pub fn rule_added(&self, rule: &Rule, how: Code) {
         self.record(
             Event {
                 rule: Some(rule.to_string().into()),
@@ -169,12 +163,31 @@ impl Events {
                 addr: Some(addr),
                 ..Event::new(Kind::Policy)
             }
-            .reason("lease-evicted"),
+            .reason(Code::LeaseEvicted),
         );
     }
 
+    /// Warns the user, once.
     pub fn notify(&self, line: String) {
-        self.notices.once(line);
+        self.notices.warn(line);
+    }
+
+    /// Carries out the orders that concern only the logs, and gives back the others.
+    pub fn order_filter(&self) -> impl Fn((Order, Vec<OwnedFd>)) -> Option<Order> + use<> {
+        let logs = self.logs.clone();
+        move |(order, mut passed)| {
+            let mut logs = lock(&logs);
+            match (order, logs.first(), passed.pop()) {
+                (Order::NextLog, Some(own), Some(file)) => own.switch_to(file.into()),
+                (Order::NextLog, ..) => {}
+                (Order::Warning(text), ..) => {
+                    let event = Event::warning(text);
+                    logs.iter_mut().for_each(|queue| queue.record(&event));
+                }
+                (order, ..) => return Some(order),
+            }
+            None
+        }
     }
 
     pub fn record(&self, event: Event) {

@@ -35,16 +35,17 @@ impl Notices {
             .map(|(sender, _)| sender.send(report));
     }
 
-    pub fn once(&self, line: String) {
+    pub fn warn(&self, line: String) {
         if lock(&self.said).insert(line.clone()) {
-            self.send(Report::Notice(line));
+            self.send(Report::Warning(line));
         }
     }
 
-    /// As `once`, for a line whose words the sandbox can vary.
+    /// For a line whose words the sandbox can vary, and which has an event of its own.
     pub fn once_about_host(&self, line: String) {
-        if lock(&self.said).len() < MAX_ABOUT_HOSTS {
-            self.once(line);
+        let mut said = lock(&self.said);
+        if said.len() < MAX_ABOUT_HOSTS && said.insert(line.clone()) {
+            self.send(Report::Notice(line));
         }
     }
 

@@ -7,9 +7,9 @@ use std::sync::{Arc, mpsc};
 use std::thread::{self, JoinHandle};
 use std::time::{Duration, Instant, SystemTime};
 
-use super::event::{Event, Kind, Verdict};
-use super::log::{Log, MAX_LOG};
+use super::log::Log;
 use super::notices::Notices;
+use crate::protocol::event::{Code, Event, Kind, Verdict};
 
 /// Repeats within this time become one line with a count.
 const FOLD_FOR: Duration = Duration::from_secs(1);
@@ -19,8 +19,12 @@ const GATHER_FOR: Duration = Duration::from_millis(2);
 /// Events that wait for the disk.
 const MAX_QUEUED: usize = 65_536;
 
-/// The `Arc` counts the entries in the queue.
-type Entry = (Event, SystemTime, u64, Arc<()>);
+#[allow(clippy::large_enum_variant, reason = "nearly all are events")]
+enum Entry {
+    /// With its time and count. The `Arc` counts the entries in the queue.
+    Event(Event, SystemTime, u64, Arc<()>),
+    Switch(File),
+}
 
 pub struct Queue {
     sender: mpsc::Sender<Entry>,
@@ -34,11 +38,10 @@ pub struct Queue {
 }
 
 impl Queue {
-    pub fn start(file: File, name: &'static str, notices: Arc<Notices>) -> io::Result<Self> {
+    pub fn start(log: Log, notices: Arc<Notices>) -> io::Result<Self> {
         let (sender, entries) = mpsc::channel();
         let theirs = notices.clone();
-        let writer = thread::Builder::new()
-            .spawn(move || write(Log::new(file, name, MAX_LOG), &entries, &theirs))?;
+        let writer = thread::Builder::new().spawn(move || write(log, &entries, &theirs))?;
         Ok(Self {
             sender,
             writer,
@@ -65,6 +68,10 @@ impl Queue {
         self.push(event.clone(), 1);
     }
 
+    pub fn switch_to(&self, file: File) {
+        let _ = self.sender.send(Entry::Switch(file));
+    }
+
     pub fn flush_if_due(&mut self) {
         if self.since.elapsed() >= FOLD_FOR {
             self.flush();
@@ -81,22 +88,25 @@ impl Queue {
     }
 
     fn push(&mut self, event: Event, count: u64) {
-        if Arc::strong_count(&self.length) <= MAX_QUEUED {
+        if Arc::strong_count(&self.length) <= MAX_QUEUED || event.is_always_kept() {
             return self.send(event, count);
         }
-        self.notices.once(
+        self.notices.warn(
             "the event log cannot keep up; some events are left out, and refusals are counted"
                 .to_owned(),
         );
-        if event.verdict == Some(Verdict::Deny) {
+        if event.is_refusal() {
             self.unseen_refusals += count;
         }
     }
 
     fn send(&self, event: Event, count: u64) {
-        let _ = self
-            .sender
-            .send((event, SystemTime::now(), count, self.length.clone()));
+        let _ = self.sender.send(Entry::Event(
+            event,
+            SystemTime::now(),
+            count,
+            self.length.clone(),
+        ));
     }
 
     fn flush(&mut self) {
@@ -119,14 +129,19 @@ fn overflow(kind: Kind) -> Event {
         verdict: Some(Verdict::Deny),
         ..Event::new(kind)
     }
-    .reason("overflow")
+    .reason(Code::Overflow)
 }
 
 fn write(mut log: Log, entries: &mpsc::Receiver<Entry>, notices: &Notices) {
     let mut next = entries.recv().ok();
-    while let Some((event, time, count, _queued)) = next {
-        if let Err(why) = log.append(&event, time, count) {
-            notices.once(why);
+    while let Some(entry) = next {
+        match entry {
+            Entry::Switch(file) => log.switch_to(file),
+            Entry::Event(event, time, count, _queued) => {
+                if let Err(why) = log.append(&event, time, count) {
+                    notices.warn(why);
+                }
+            }
         }
         next = match entries.try_recv() {
             Err(mpsc::TryRecvError::Empty) => {
@@ -138,7 +153,7 @@ fn write(mut log: Log, entries: &mpsc::Receiver<Entry>, notices: &Notices) {
     }
     let lost = log.lost_refusals;
     if lost > 0 {
-        notices.once(format!("{lost} refusals are missing from {}", log.name));
+        notices.warn(format!("{lost} refusals are missing from {}", log.name));
         let _ = log.append(&overflow(Kind::Run), SystemTime::now(), lost);
     }
 }

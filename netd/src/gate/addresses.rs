@@ -6,13 +6,14 @@ use fence_core::policy::Listed;
 use fence_core::verdict::Reason;
 use hickory_proto::rr::RecordType;
 
+use crate::events::Code;
 use crate::state::State;
 use crate::upstream;
 
 pub enum Unresolved {
     Denied(Reason),
     /// The event's reason, and the cause.
-    Upstream(&'static str, String),
+    Upstream(Code, String),
 }
 
 /// Never empty.
@@ -25,7 +26,7 @@ pub async fn resolve(
         return match state.uplink.stand_in(listed.name()) {
             Ok(addr) => Ok(vec![(addr, port).into()]),
             Err(_) => Err(Unresolved::Upstream(
-                "upstream-failure",
+                Code::UpstreamFailure,
                 crate::proxy::TOO_MANY.to_owned(),
             )),
         };
@@ -43,7 +44,7 @@ pub async fn resolve(
     let policy = state.policy();
     let mut targets = Vec::new();
     let mut failure = Unresolved::Upstream(
-        "upstream-nxdomain",
+        Code::UpstreamNxdomain,
         format!("{} has no address", listed.name()),
     );
     for outcome in [Some(v4), v6].into_iter().flatten() {
@@ -55,7 +56,7 @@ pub async fn resolve(
                 targets.extend(answer.addresses().map(|addr| SocketAddr::new(addr, port)));
             }
             Err(upstream::Failure::Failed(cause)) => {
-                failure = Unresolved::Upstream("upstream-failure", cause)
+                failure = Unresolved::Upstream(Code::UpstreamFailure, cause)
             }
             Err(upstream::Failure::NoSuchName) => {}
         }

@@ -81,7 +81,7 @@ impl Gate {
     /// Delivers what the command sent before it ended, as its kernel would have.
     pub async fn drain(&self) {
         if let cut @ 1.. = self.open.drain().await {
-            self.state.events.notify(format!("warning: {cut} of the command's connections were reset, with data that the server had not taken"));
+            self.state.events.notify(format!("{cut} of the command's connections were reset, with data that the server had not taken"));
         }
     }
 

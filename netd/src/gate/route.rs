@@ -19,7 +19,7 @@ use super::dial::dial;
 use super::open::Entry;
 use super::peek;
 use super::stream::{self, Failure, Route, Traffic};
-use crate::events::{Event, Kind};
+use crate::events::{Code, Event, Kind};
 use crate::programs::shown;
 use crate::proxy::Forwarder;
 use crate::state::{State, lock};
@@ -136,7 +136,7 @@ impl Route for Connection<'_> {
 
     fn complain(&self, cause: String) {
         if let Some(Dialled { permit, event, .. }) = &*lock(&self.dialled) {
-            let event = event.clone().reason("unreachable").detail(cause);
+            let event = event.clone().reason(Code::Unreachable).detail(cause);
             self.state.events.unreachable(&target_of(permit), event);
         }
     }
@@ -282,7 +282,7 @@ impl<'a> Connection<'a> {
             self.state.release(name, permit.target().ip());
         }
         let (sent, received) = traffic.totals();
-        let reason = self.revoked(&permit).map(|_| "cut");
+        let reason = self.revoked(&permit).map(|_| Code::Cut);
         self.state.events.record(Event {
             kind: Kind::Close,
             reason,
@@ -320,7 +320,7 @@ impl<'a> Connection<'a> {
         let event = self
             .event(permit, via)
             .await
-            .reason("unreachable")
+            .reason(Code::Unreachable)
             .detail(error.to_string());
         self.state.events.unreachable(&target_of(permit), event);
         Failure::Unreachable(format!("{}: {error}", permit.target()))

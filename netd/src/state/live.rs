@@ -11,6 +11,7 @@ use fence_core::verdict::{Reason, Refusal};
 use super::udp::live_elements;
 use super::{State, lock};
 use crate::control::Decision;
+use crate::events::Code;
 
 const MAX_ALIASES: usize = 16_384;
 
@@ -37,7 +38,7 @@ impl State {
         }
         rules
             .iter()
-            .for_each(|rule| self.events.rule_added(rule, "added"));
+            .for_each(|rule| self.events.rule_added(rule, Code::Added));
         self.revise()?;
         self.open_udp(for_udp).map_err(set_write)?;
         // The kernel's address rules are fixed, so from here on the gate judges addresses.
@@ -59,7 +60,7 @@ impl State {
             Decision::Once => {
                 rules
                     .iter()
-                    .for_each(|rule| self.events.rule_added(rule, "added-once"));
+                    .for_each(|rule| self.events.rule_added(rule, Code::AddedOnce));
                 lock(&self.amendments).add_once(rules);
                 self.revise()
             }

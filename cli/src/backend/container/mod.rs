@@ -6,20 +6,20 @@ mod build;
 mod clean;
 mod contents;
 pub mod engine;
-mod far;
 mod home;
 mod image;
 pub mod labels;
 mod lifecycle;
 mod limits;
+#[cfg_attr(not(target_os = "linux"), path = "../../macos/local.rs")]
+mod local;
 mod locate;
 mod mounts;
-#[cfg_attr(not(target_os = "linux"), path = "../../macos/near.rs")]
-mod near;
 #[cfg(target_os = "linux")]
 mod noexec;
 mod query;
 mod recipe;
+mod remote;
 mod report;
 mod request;
 mod run_dir;
@@ -29,7 +29,6 @@ mod sidecar;
 #[cfg_attr(not(target_os = "linux"), path = "../../macos/sidecar_image.rs")]
 pub mod sidecar_image;
 mod sight;
-mod site;
 mod spelling;
 mod start;
 mod state;
@@ -45,11 +44,35 @@ pub use self::recipe::containerfile;
 pub use self::report::{EngineReport, describe, engines, working_engine};
 pub use self::request::host_has_ipv6;
 pub use self::run_dir::RunDir;
-pub use self::sidecar::Sidecar;
-pub use self::site::Site;
-pub use self::start::{Container, start};
-use super::ContainerSpec;
+use super::{ContainerSpec, Driver};
 use crate::failure::Failure;
+use crate::files::Layout;
+use crate::launch::Plan;
+use crate::output;
+use crate::runs::Run;
+
+/// Reaches the engine. Where that runs decides which of the two backends this is.
+pub fn open<'a>(
+    spec: &'a ContainerSpec,
+    plan: &'a Plan,
+    layout: &Layout,
+    run: &Run,
+) -> Result<Box<dyn Driver + 'a>, Failure> {
+    image::check(&spec.image)?;
+    let engine = std::rc::Rc::new(engine::Engine::reach(spec.engine)?);
+    engine.facts.enforces.check(&plan.sandbox.caps)?;
+    clean::containers(&engine, false)
+        .iter()
+        .for_each(output::debug);
+    let container = start::Container::new(engine.clone(), spec, run);
+    match engine.facts.far {
+        true => remote::open(
+            sidecar::Sidecar::start(&engine, plan, layout, run)?,
+            container,
+        ),
+        false => local::open(plan, container),
+    }
+}
 
 /// For `fence build`. Returns the image's name.
 pub fn build(spec: &ContainerSpec) -> Result<String, Failure> {

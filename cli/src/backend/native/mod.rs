@@ -19,11 +19,13 @@ use nix::unistd::Pid;
 
 use self::child::{Child, Stage};
 use self::view::View;
-use super::{Blueprint, Handle, Init, Started};
+use super::{Blueprint, Driver, Init, NetdPlace, Started};
 use crate::caps::{Enforced, Pending};
 use crate::failure::Failure;
 use crate::identity::{Identity, write_maps};
-use crate::output::shown;
+use crate::launch::Plan;
+use crate::output::{self, shown};
+use crate::runs::Run;
 use crate::sandbox::{Caps, Seccomp};
 
 /// What a root caller is called inside. Other callers keep their ids.
@@ -37,7 +39,53 @@ const NAMESPACES: CloneFlags = CloneFlags::CLONE_NEWUSER
     .union(CloneFlags::CLONE_NEWCGROUP)
     .union(CloneFlags::CLONE_NEWNET);
 
-pub struct Process {
+struct Native<'a> {
+    plan: &'a Plan,
+    process: Option<Process>,
+}
+
+pub fn open(plan: &Plan) -> Result<Box<dyn Driver + '_>, Failure> {
+    let process = None;
+    Ok(Box::new(Native { plan, process }))
+}
+
+impl Driver for Native<'_> {
+    fn netd_place(&self) -> NetdPlace {
+        NetdPlace::on_host(self.plan)
+    }
+
+    fn start(&mut self, blueprint: Blueprint<'_>) -> Result<Option<Started>, Failure> {
+        let (started, process) = start(blueprint).map_err(|mut failure| {
+            let cannot_run = failure.code == fence_init::exit::NOT_ENFORCED;
+            if cannot_run && let Some(engine) = super::container::working_engine() {
+                failure.message +=
+                    &format!("\n{engine} works here: `--backend {engine}` uses it instead");
+            }
+            failure
+        })?;
+        self.process = Some(process);
+        Ok(Some(started))
+    }
+
+    fn before_command(&mut self, run: &Run) -> Result<(), Failure> {
+        (self.process.iter_mut()).try_for_each(|it| it.cap(&self.plan.sandbox.caps, &run.id))
+    }
+
+    fn describe(&self, _: &Run) -> String {
+        "native backend".to_owned()
+    }
+
+    fn kill(&mut self) {
+        (self.process.iter()).for_each(|it| _ = kill(it.pid, Signal::SIGKILL));
+    }
+
+    fn clean_up(&mut self, _: bool) {
+        let warnings = self.process.take().map(Process::end);
+        warnings.iter().flatten().for_each(output::warn);
+    }
+}
+
+struct Process {
     pid: Pid,
     capping: Option<Pending>,
     caps: Option<Enforced>,
@@ -45,7 +93,7 @@ pub struct Process {
 
 impl Process {
     /// Returns once every cap holds.
-    pub fn cap(&mut self, caps: &Caps, run: &str) -> Result<(), Failure> {
+    fn cap(&mut self, caps: &Caps, run: &str) -> Result<(), Failure> {
         let capping = self
             .capping
             .take()
@@ -55,7 +103,7 @@ impl Process {
     }
 
     /// The kernel reaps the whole PID namespace before it lets init go. Returns lines for the user.
-    pub fn end(self) -> Vec<String> {
+    fn end(self) -> Vec<String> {
         let _ = kill(self.pid, Signal::SIGKILL);
         // Before init is reaped, while its pid is still its own.
         let begun = self.capping.and_then(Pending::abandon);
@@ -67,7 +115,7 @@ impl Process {
     }
 }
 
-pub fn start(blueprint: Blueprint<'_>) -> Result<Started, Failure> {
+fn start(blueprint: Blueprint<'_>) -> Result<(Started, Process), Failure> {
     if let Seccomp::Profile(path) = &blueprint.sandbox.hardening.seccomp {
         return Err(Failure::config(format_args!(
             "the seccomp profile {} needs a container\nuse --backend docker or podman, or the profile `default`",
@@ -81,22 +129,23 @@ pub fn start(blueprint: Blueprint<'_>) -> Result<Started, Failure> {
         (AGENT_ID, AGENT_ID)
     };
     let (caps, run) = (blueprint.sandbox.caps, blueprint.run.id.clone());
-    let view = View::plan(blueprint, &identity, ids);
+    let view = View::plan(&blueprint, &identity, ids);
     let view = view
         .context("cannot list the host's files")
         .map_err(Failure::not_enforced)?;
     let cap = |init| Enforced::begin(caps, run, init);
     let (init, process) = spawn(&view, &identity, ids, cap).map_err(Failure::not_enforced)?;
     let warnings = identity.warning().into_iter().collect();
-    Ok(Started {
+    let started = Started {
+        to_netd: blueprint.to_netd,
+        screen: None,
         init,
         ids,
-        description: "native backend".to_owned(),
         env: view.env,
         image: None,
         warnings,
-        handle: Handle::Native(process),
-    })
+    };
+    Ok((started, process))
 }
 
 fn spawn(

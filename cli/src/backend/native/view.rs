@@ -68,7 +68,7 @@ pub enum Step {
 
 impl View {
     pub fn plan(
-        blueprint: Blueprint<'_>,
+        blueprint: &Blueprint<'_>,
         identity: &Identity,
         ids: (u32, u32),
     ) -> io::Result<Self> {
@@ -83,7 +83,7 @@ impl View {
             env: Variables::new(),
         };
         let mut system = view.system();
-        view.etc(ids, resolv_conf)?;
+        view.etc(ids, resolv_conf.to_string())?;
         view.ssh_config();
         view.own(sandbox.caps.shm_size.unwrap_or(DEFAULT_SHM_SIZE));
 

@@ -20,7 +20,7 @@ use super::reply::{self, Body};
 use super::slots::Slot;
 use super::tasks::Tasks;
 use super::{Site, request};
-use crate::events::{Event, Kind};
+use crate::events::{Code, Event, Kind, Protocol};
 use crate::gate::stream::HEAD_TIME;
 use crate::state::{State, lock};
 
@@ -197,7 +197,7 @@ impl Exchanges {
         let mut response = reply::own(StatusCode::BAD_GATEWAY, why);
         close_after(&mut response);
         pending.1.status = Some(response.status().as_u16());
-        (pending.1.reason, pending.1.detail) = (Some("unreachable"), Some(cause.to_owned()));
+        (pending.1.reason, pending.1.detail) = (Some(Code::Unreachable), Some(cause.to_owned()));
         response
     }
 
@@ -210,13 +210,13 @@ impl Exchanges {
         Event {
             kind: Kind::Request,
             protocol: Some(if version == Version::HTTP_2 {
-                "h2"
+                Protocol::H2
             } else {
-                "http"
+                Protocol::Http
             }),
             method: Some(logged(&asked.method)),
             path: Some(logged(path)),
-            action: asked.action.code(),
+            action: asked.action.code().map(str::to_owned),
             program: self.program.clone(),
             ..Event::connect(Some(&self.site.host.name), self.flow.remote, Via::Tls)
         }

@@ -26,7 +26,7 @@ use super::Gate;
 use super::open::Entry;
 use super::route::target_of;
 use super::stream::Traffic;
-use crate::events::{Event, Kind};
+use crate::events::{Code, Event, Kind};
 use crate::programs::shown;
 use crate::state::lock;
 
@@ -165,7 +165,7 @@ impl Gate {
         let (sent, received) = link.traffic.totals();
         self.state.events.record(Event {
             kind: Kind::Close,
-            reason: self.state.policy().revokes(&permit, &[]).map(|_| "cut"),
+            reason: self.state.policy().revokes(&permit, &[]).map(|_| Code::Cut),
             sent: Some(sent),
             received: Some(received),
             ..event
@@ -175,7 +175,7 @@ impl Gate {
 
     fn unreachable(&self, permit: &Permit, error: &io::Error) {
         let event = event(permit)
-            .reason("unreachable")
+            .reason(Code::Unreachable)
             .detail(error.to_string());
         let target = format!("UDP to {}", target_of(permit));
         self.state.events.unreachable(&target, event);

@@ -1,4 +1,5 @@
-//! Meets an init that runs on another kernel, through the sidecar.
+//! The backend for an engine on another kernel. netd runs in a second container there, through
+//! which fence also reaches init.
 
 use std::fs;
 use std::io;
@@ -13,20 +14,78 @@ use nix::unistd::{getegid, geteuid};
 use super::engine::Engine;
 use super::run_dir::RunDir;
 use super::sidecar::Sidecar;
-use super::start::{ENDED_EARLY, START_TIMEOUT};
-use crate::backend::{EngineKind, Init};
+use super::start::{Container, ENDED_EARLY, EngineView, START_TIMEOUT};
+use crate::backend::{Blueprint, Driver, EngineKind, Init, NetdPlace, Started};
 use crate::failure::Failure;
 use crate::files::{self, Layout};
 use crate::remote::{AGENT_SOCKET, Entry};
+use crate::runs::Run;
 use crate::sandbox::Mount;
 
 /// With no file of the caller's in the sandbox, any would do. A built image's home has this one.
 const USUAL_ID: u32 = 1000;
 const LOOK_EVERY: std::time::Duration = std::time::Duration::from_millis(200);
 
+struct Remote<'a> {
+    sidecar: Sidecar,
+    container: Container<'a>,
+}
+
+pub fn open<'a>(
+    sidecar: Sidecar,
+    container: Container<'a>,
+) -> Result<Box<dyn Driver + 'a>, Failure> {
+    Ok(Box::new(Remote { sidecar, container }))
+}
+
+impl Driver for Remote<'_> {
+    fn netd_place(&self) -> NetdPlace {
+        let greeting = self.sidecar.greeting.clone();
+        NetdPlace {
+            remote: Some(self.sidecar.session.clone()),
+            files: greeting.resolver,
+            resolv_conf: greeting.resolv_conf,
+            hosts: self.sidecar.hosts.clone(),
+            ..NetdPlace::default()
+        }
+    }
+
+    fn start(&mut self, blueprint: Blueprint<'_>) -> Result<Option<Started>, Failure> {
+        let Self { sidecar, container } = self;
+        let dir = RunDir::create(blueprint.run).map_err(Failure::other)?;
+        let mut draft = container.draft(&blueprint, sidecar.view(blueprint.layout))?;
+        (draft.warnings).extend([&sidecar.warnings[..], &sidecar.sight.warnings].concat());
+        let ids = sidecar.ids(&container.engine, &mut draft.warnings);
+        sidecar.add_home(&mut draft.body, ids);
+        draft.write_etc(&dir, ids)?;
+        sidecar.furnish(blueprint.layout)?;
+        container.run(&mut draft, &blueprint)?;
+        let init = sidecar.meet(&container.engine, &container.name)?;
+        Ok(Some(Started {
+            screen: Some(sidecar.session.screen()),
+            ..container.started(draft, init, ids, blueprint.to_netd)
+        }))
+    }
+
+    fn describe(&self, _: &Run) -> String {
+        let Container {
+            engine, image_name, ..
+        } = &self.container;
+        format!(
+            "{} backend with netd in a sidecar, image {image_name}",
+            engine.kind
+        )
+    }
+
+    fn clean_up(&mut self, out_of_memory: bool) {
+        self.container.remove(out_of_memory);
+        self.sidecar.session.await_output();
+    }
+}
+
 impl Sidecar {
     /// The layout's mounts, and the run's directory, as the engine's host has them.
-    pub(super) fn view(&self, layout: &Layout) -> (Vec<Mount>, PathBuf) {
+    fn view(&self, layout: &Layout) -> EngineView {
         let there = |mount: &Mount| {
             let source = match mount.source.strip_prefix(&self.sight.scratch) {
                 _ if self.sight.is_home(mount) => self.sight.home.then(|| mount.source.clone())?,
@@ -39,12 +98,16 @@ impl Sidecar {
                 ..mount.clone()
             })
         };
-        let mounts = layout.mounts.iter().filter_map(there).collect();
-        (mounts, RunDir::below(&self.volume).path)
+        EngineView {
+            mounts: layout.mounts.iter().filter_map(there).collect(),
+            run_dir: RunDir::below(&self.volume).path,
+            ipv6: self.greeting.ipv6,
+            mounts_home: self.sight.home,
+        }
     }
 
     /// The command's ids. No mount can be idmapped from here.
-    pub(super) fn ids(&self, engine: &Engine, warnings: &mut Vec<String>) -> (u32, u32) {
+    fn ids(&self, engine: &Engine, warnings: &mut Vec<String>) -> (u32, u32) {
         if !self.sight.any {
             return (USUAL_ID, USUAL_ID);
         } else if engine.kind == EngineKind::Docker && engine.facts.rootless {
@@ -58,7 +121,7 @@ impl Sidecar {
     }
 
     /// Where the home is not mounted, the image's serves, unless that cannot be written.
-    pub(super) fn add_home(&self, body: &mut ContainerCreateBody, (uid, gid): (u32, u32)) {
+    fn add_home(&self, body: &mut ContainerCreateBody, (uid, gid): (u32, u32)) {
         let config = body.host_config.get_or_insert_default();
         if !self.sight.home && config.readonly_rootfs == Some(true) {
             let options = format!("rw,exec,nosuid,nodev,mode=700,uid={uid},gid={gid}");
@@ -67,7 +130,7 @@ impl Sidecar {
     }
 
     /// Copies what fence has made for the run to the volume.
-    pub(super) fn furnish(&self, layout: &Layout) -> Result<(), Failure> {
+    fn furnish(&self, layout: &Layout) -> Result<(), Failure> {
         let home = layout.mounts.iter().find(|it| self.sight.is_home(it));
         let scratch = &self.sight.scratch;
         // The sidecar has a status directory of its own.
@@ -82,7 +145,7 @@ impl Sidecar {
             .map_err(Failure::not_enforced)
     }
 
-    pub(super) fn meet(&self, engine: &Engine, name: &str) -> Result<Init, Failure> {
+    fn meet(&self, engine: &Engine, name: &str) -> Result<Init, Failure> {
         let started = Instant::now();
         let mut runs = true;
         loop {

@@ -1,4 +1,4 @@
-//! Meets an init that runs on fence's own kernel.
+//! The backend for an engine that runs on fence's own kernel.
 
 use std::fs::File;
 use std::io;
@@ -11,35 +11,87 @@ use nix::sys::socket::{getsockopt, sockopt};
 
 use super::engine::Engine;
 use super::limits;
+use super::noexec::InitCopy;
+use super::request::host_has_ipv6;
 use super::run_dir::RunDir;
-use super::start::{ENDED_EARLY, START_TIMEOUT};
-use crate::backend::{Blueprint, Init};
+use super::start::{Container, ENDED_EARLY, EngineView, START_TIMEOUT};
+use crate::backend::{Blueprint, Driver, Init, NetdPlace, Started};
 use crate::failure::Failure;
 use crate::identity::Identity;
+use crate::launch::Plan;
 use crate::mount::Tree;
+use crate::runs::Run;
 
-pub struct Met {
-    pub init: Init,
-    pub ids: (u32, u32),
-    pub pending: Option<Pending>,
+struct Local<'a> {
+    plan: &'a Plan,
+    container: Container<'a>,
+    pending: Option<Pending>,
 }
 
 /// For a root caller: init's mount namespace, and the idmapped mounts to put in it.
-pub struct Pending(File, Vec<(PathBuf, Tree)>);
+struct Pending(File, Vec<(PathBuf, Tree)>);
 
-/// `start` starts the container.
-pub fn meet(
+pub fn open<'a>(plan: &'a Plan, container: Container<'a>) -> Result<Box<dyn Driver + 'a>, Failure> {
+    Ok(Box::new(Local {
+        plan,
+        container,
+        pending: None,
+    }))
+}
+
+impl Driver for Local<'_> {
+    fn netd_place(&self) -> NetdPlace {
+        NetdPlace::on_host(self.plan)
+    }
+
+    fn start(&mut self, blueprint: Blueprint<'_>) -> Result<Option<Started>, Failure> {
+        let (container, run) = (&mut self.container, blueprint.run);
+        let dir = RunDir::create(run).map_err(Failure::other)?;
+        let init_copy = InitCopy::if_needed(run)?;
+        let mounts = init_copy.iter().flat_map(|it| it.mounts(run));
+        let view = EngineView {
+            mounts: mounts.chain(blueprint.layout.mounts.clone()).collect(),
+            run_dir: dir.path.clone(),
+            ipv6: host_has_ipv6(),
+            mounts_home: true,
+        };
+        let mut draft = container.draft(&blueprint, view)?;
+        let listener = dir.listen().context("opening the socket for init");
+        let listener = listener.map_err(Failure::other)?;
+        container.run(&mut draft, &blueprint)?;
+        let connection = wait_for_init(&container.engine, &container.name, listener);
+        // Once only: a restart through the engine finds no socket, and runs nothing.
+        dir.stop_listening();
+        let connection = connection.map_err(Failure::not_enforced)?;
+        let ids;
+        (ids, self.pending) = identify(&connection, &blueprint, &mut draft.warnings)?;
+        draft.write_etc(&dir, ids)?;
+        let init = Init::new(connection);
+        Ok(Some(container.started(draft, init, ids, blueprint.to_netd)))
+    }
+
+    fn before_command(&mut self, _: &Run) -> Result<(), Failure> {
+        self.pending.take().map_or(Ok(()), Pending::attach)
+    }
+
+    fn describe(&self, _: &Run) -> String {
+        let Container {
+            engine, image_name, ..
+        } = &self.container;
+        format!("{} backend, image {image_name}", engine.kind)
+    }
+
+    fn clean_up(&mut self, out_of_memory: bool) {
+        self.container.remove(out_of_memory);
+    }
+}
+
+fn wait_for_init(
     engine: &Engine,
     name: &str,
-    dir: &RunDir,
-    blueprint: &Blueprint<'_>,
-    warnings: &mut Vec<String>,
-    start: impl FnOnce(&mut Vec<String>) -> Result<(), Failure>,
-) -> Result<Met, Failure> {
-    let listener = dir.listen().context("opening the hand-over socket");
-    let listener = listener.map_err(Failure::other)?;
-    start(warnings)?;
-    let connection = engine.block_on(async {
+    listener: UnixListener,
+) -> Result<UnixStream, String> {
+    engine.block_on(async {
         tokio::select! {
             accepted = tokio::time::timeout(START_TIMEOUT, accept(listener)) => {
                 accepted.context("waiting for the container")?.context("accepting init")
@@ -48,13 +100,7 @@ pub fn meet(
                 "{ENDED_EARLY}; if the engine runs on another kernel, set FENCE_NETD=sidecar"
             )),
         }
-    });
-    // Once only: a restart through the engine finds no socket, and runs nothing.
-    dir.stop_listening();
-    let connection = connection.map_err(Failure::not_enforced)?;
-    let (ids, pending) = identify(&connection, blueprint, warnings)?;
-    let init = Init::new(connection);
-    Ok(Met { init, ids, pending })
+    })
 }
 
 /// Checks init from outside, and returns the ids that the command is to have.
@@ -83,7 +129,7 @@ fn identify(
 }
 
 impl Pending {
-    pub fn attach(self) -> Result<(), Failure> {
+    fn attach(self) -> Result<(), Failure> {
         let Self(namespace, trees) = self;
         // In a thread of its own, since entering a mount namespace changes the root.
         let attach = move || {

@@ -1,0 +1,82 @@
+//! Warnings that a run has not shown yet, in `STATE/unshown/ID`. The file is there only until they
+//! have reached stderr, so one that outlives its run is for the next run in that place to repeat.
+
+use std::fs;
+use std::path::PathBuf;
+
+use serde::{Deserialize, Serialize};
+
+use super::{Run, ids_in, is_live, make_dir};
+
+const VERSION: u32 = 1;
+
+#[derive(Serialize, Deserialize)]
+struct Stored {
+    version: u32,
+    places: Vec<String>,
+    warnings: Vec<String>,
+}
+
+pub struct Unshown {
+    dir: PathBuf,
+    run: String,
+    /// Where the run was started, and what it can write.
+    places: Vec<String>,
+}
+
+pub struct Earlier {
+    pub run: String,
+    pub warnings: Vec<String>,
+    path: PathBuf,
+}
+
+impl Unshown {
+    pub fn of(run: &Run) -> Self {
+        let writable = run.record.mounts.iter().filter(|mount| mount.writable);
+        let places = writable.map(|mount| &mount.source);
+        Self {
+            dir: run.state.join("unshown"),
+            run: run.id.clone(),
+            places: places.chain([&run.record.project]).cloned().collect(),
+        }
+    }
+
+    /// If this fails the disk is full, which the event log reports.
+    pub fn save(&self, warnings: Vec<String>) {
+        let path = self.dir.join(&self.run);
+        if warnings.is_empty() {
+            return drop(fs::remove_file(path));
+        }
+        let stored = Stored {
+            version: VERSION,
+            places: self.places.clone(),
+            warnings,
+        };
+        let _ = make_dir(&self.dir).and_then(|()| {
+            let draft = tempfile::NamedTempFile::new_in(&self.dir)?;
+            fs::write(&draft, serde_json::to_vec(&stored)?)?;
+            Ok(draft.persist(path)?)
+        });
+    }
+
+    pub fn of_earlier_runs(&self) -> Vec<Earlier> {
+        let load = |run: String| {
+            let path = self.dir.join(&run);
+            let stored: Stored = serde_json::from_slice(&fs::read(&path).ok()?).ok()?;
+            let is_here = stored.places.iter().any(|it| self.places.contains(it));
+            (stored.version == VERSION && is_here).then_some(Earlier {
+                run,
+                warnings: stored.warnings,
+                path,
+            })
+        };
+        let ended = ids_in(&self.dir).filter(|id| !is_live(id));
+        ended.filter_map(load).collect()
+    }
+}
+
+impl Earlier {
+    pub fn remove(self) {
+        let _ = fs::remove_file(self.path);
+    }
+}
