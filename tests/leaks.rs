@@ -1,5 +1,5 @@
 //! The known ways out, tried with no fence, with fence and with two other kinds of allow list.
-//! Each result must be the one in the table of docs/leaks.md.
+//! Each result must be the one in the table of docs/design/leaks.md.
 
 mod probes;
 mod setups;

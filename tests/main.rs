@@ -1,5 +1,5 @@
 //! The real binary in the lab. Tests are named after the promise or the case that they hold;
-//! docs/testing.md explains the rest.
+//! docs/design/testing.md explains the rest.
 
 #[macro_use]
 mod harness;

@@ -1,4 +1,5 @@
-//! What the released fence wrote, opened by today's. docs/testing.md says how the files were made.
+//! What the released fence wrote, opened by today's. docs/design/testing.md says how the files were
+//! made.
 
 mod api;
 

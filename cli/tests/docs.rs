@@ -6,10 +6,10 @@ use std::path::{Path, PathBuf};
 
 const PAGES: [&str; 5] = [
     "docs/security.md",
-    "docs/leaks.md",
-    "docs/attach.md",
-    "docs/sidecar.md",
-    "docs/remote.md",
+    "docs/design/leaks.md",
+    "docs/guides/attach.md",
+    "docs/guides/sidecar.md",
+    "docs/guides/remote.md",
 ];
 const SOURCES: [&str; 6] = ["bench", "cli", "init", "netd", "presets", "tests"];
 /// Each group's letter, and its last number.

@@ -1,4 +1,4 @@
-# An agent behind fence's sidecar. See docs/sidecar.md.
+# An agent behind fence's sidecar. See docs/guides/sidecar.md.
 services:
   fence:
     image: ${FENCE_IMAGE:-fence:0.1.0}

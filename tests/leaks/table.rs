@@ -1,10 +1,10 @@
-//! Compares what was measured with the table in docs/leaks.md.
+//! Compares what was measured with the table in docs/design/leaks.md.
 
 use std::io::Write;
 
 use super::setups::Setup;
 
-const PAGE: &str = include_str!("../../docs/leaks.md");
+const PAGE: &str = include_str!("../../docs/design/leaks.md");
 const HEADING: &str = "| Probe | What it tries | No fence | Resolve once | dnsmasq | fence |";
 /// What docs/security.md does not promise. For any other probe, no table can excuse a leak.
 const NOT_PROMISED: [&str; 2] = ["dns-subdomain", "domain-fronting"];
@@ -56,7 +56,10 @@ pub fn check(setup: Setup, cells: impl IntoIterator<Item = (&'static str, Cell)>
 fn fault(setup: Setup, probe: &str, cell: Cell) -> Option<String> {
     let row = rows().find(|(name, _)| *name == probe);
     let written = row.map_or("nothing", |(_, cells)| cells[setup as usize]);
-    let difference = format!("measured {}, but docs/leaks.md has {written}", cell.text());
+    let difference = format!(
+        "measured {}, but docs/design/leaks.md has {written}",
+        cell.text()
+    );
     match (setup, cell) {
         (Setup::Fence, Cell::Leaks) if !NOT_PROMISED.contains(&probe) => {
             Some("it got out of fence".to_owned())

@@ -24,7 +24,7 @@ pub struct Trial<'a> {
 }
 
 impl<'a> Trial<'a> {
-    /// Held to fence's column of docs/leaks.md. It adds `clients/leaks` to the workspace.
+    /// Held to fence's column of docs/design/leaks.md. It adds `clients/leaks` to the workspace.
     pub fn new(world: &'a World) -> Self {
         Self::of(world, Setup::Fence)
     }

@@ -23,7 +23,7 @@ const BATCH: u64 = 100;
 const OPEN_WITHIN: Duration = Duration::from_secs(15);
 /// With fewer, scaling up would be a guess.
 const ENOUGH_TO_SCALE: u64 = 5000;
-/// What netd keeps back, besides two for each connection: see docs/limits.md.
+/// What netd keeps back, besides two for each connection: see docs/reference/limits.md.
 const SPARE_DESCRIPTORS: u64 = 1024;
 /// A verdict is too quick to time alone.
 const VERDICTS_PER_SAMPLE: usize = 1000;

@@ -1,4 +1,4 @@
-//! The measurements behind `fence bench`. docs/performance.md gives the method of each.
+//! The measurements behind `fence bench`. docs/design/performance.md gives the method of each.
 
 mod answers;
 mod costs;

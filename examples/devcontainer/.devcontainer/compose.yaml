@@ -1,4 +1,4 @@
-# A dev container behind fence's sidecar. See docs/sidecar.md.
+# A dev container behind fence's sidecar. See docs/guides/sidecar.md.
 services:
   fence:
     image: ${FENCE_IMAGE:-fence:0.1.0}

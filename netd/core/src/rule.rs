@@ -1,6 +1,6 @@
 //! The rule grammar, shared by flags, allow files and presets. A rule is
 //! `[!][scheme://]host[:ports]`, or `[!][METHOD ]https://host[:port]/path` for an
-//! inspected host; docs/rules.md says what each form covers.
+//! inspected host; docs/reference/rules.md says what each form covers.
 
 mod address;
 mod error;

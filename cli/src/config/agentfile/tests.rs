@@ -46,7 +46,7 @@ fn the_schema_the_manual_and_the_reader_have_the_same_keys() {
     assert_eq!(paths.len(), KEYS.len());
     for path in paths {
         assert!(
-            include_str!("../../../../docs/agentfile.md").contains(&format!("`{path}`")),
+            include_str!("../../../../docs/reference/agentfile.md").contains(&format!("`{path}`")),
             "{path}"
         );
         let nested = path.replace('.', ":\n  ");

@@ -1,5 +1,6 @@
-//! The event log's format: one JSON object a line. It is a stored format, so fields and values
-//! may be added, and any other change needs a new `VERSION`. docs/events.md describes each field.
+//! The event log's format: one JSON object a line. It is a stored format, so fields and values may
+//! be added, and any other change needs a new `VERSION`. docs/reference/events.md describes each
+//! field.
 
 mod read;
 

@@ -88,7 +88,7 @@ impl Inspector {
 
 #[allow(
     deprecated,
-    reason = "ring lacks post-quantum groups, as docs/inspect.md says"
+    reason = "ring lacks post-quantum groups, as docs/guides/inspect.md says"
 )]
 fn provider() -> Arc<CryptoProvider> {
     use ring::kx_group::{SECP256R1, SECP384R1, X25519};
