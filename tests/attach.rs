@@ -29,12 +29,12 @@ fn start(world: &World, words: &str) -> Running {
     world.spawn(command.args(words.split_whitespace()))
 }
 
-fn fence(world: &World, words: &str) -> Outcome {
+pub fn fence(world: &World, words: &str) -> Outcome {
     start(world, words).wait()
 }
 
 /// Returns once the fence stands.
-fn attach(world: &World, target: &str, flags: &str) -> Running {
+pub fn attach(world: &World, target: &str, flags: &str) -> Running {
     let log = world.outside(&world.unique("events"));
     let mut fence = start(
         world,

@@ -16,12 +16,12 @@ variants!([docker_user, podman_user]: clean_all_removes_an_imported_image_and_sp
 variants!([podman_user]: clean_all_removes_netds_image);
 variants!([docker_root]: a_state_that_docker_lacks_fails_no_listing);
 
-fn clean_all_removes_netds_image(world: &World) {
-    let project = Project::new(world, Image::Busybox);
+pub fn clean_all_removes_netds_image(world: &World) {
     world.use_image(Image::Busybox);
     let script = "FENCE_NETD=sidecar FENCE_SIDECAR_NETWORK=none $RUN --net none -- true";
-    world.on_host(script).exits(0);
-    let said = project.clean(&["--all"]).exits(0).text();
+    let run = world.on_host(script);
+    let said = world.on_host("../fence clean --all").exits(0).text();
+    run.exits(0);
     assert_has(&said, "removed podman image localhost/fence-netd:");
 }
 

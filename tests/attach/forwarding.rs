@@ -1,4 +1,4 @@
-//! A namespace whose link is pasta's. `make test-vm` has the same under Podman.
+//! Ports that are forwarded through the loopback. `make test-vm` has those of Podman 5.
 
 use std::io::Write;
 
@@ -8,6 +8,7 @@ use super::{attach, fence};
 use crate::harness::*;
 
 variants!([native_user]: a_namespace_is_refused_while_pasta_forwards_its_ports);
+variants!([docker_root, podman_user]: a_sidecar_warns_of_forwards_only_under_rootless_podman);
 
 const HOSTS_OWN: u16 = 9099;
 
@@ -68,4 +69,18 @@ fn a_namespace_is_refused_while_pasta_forwards_its_ports(world: &World) {
     );
     assert_eq!(hosts_own.visits().len(), 1);
     shell.finish();
+}
+
+fn a_sidecar_warns_of_forwards_only_under_rootless_podman(world: &World) {
+    let flags = format!(
+        "--network none --stop-signal KILL --cap-add NET_ADMIN --cap-add NET_RAW -v {}:/fence:ro",
+        world.binary().display()
+    );
+    let sidecar = world.container(&flags, &["/fence", "sidecar", "--allow", "a.test"]);
+    let said = wait_for("the sidecar to be ready", || {
+        assert_eq!(sidecar.inspect(".State.Running"), "true");
+        Some(sidecar.logs().1).filter(|said| said.contains("is ready"))
+    });
+    let warns = said.contains("rootless Podman forwards ports");
+    assert_eq!(warns, world.variant.backend == Backend::Podman, "{said}");
 }
