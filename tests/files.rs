@@ -265,7 +265,7 @@ fn w15_a_replaced_or_new_redacted_file_stops_the_run(world: &World) {
     world.on_host("ln -s target x/.env").exits(0);
     for (change, said) in [
         ("echo new >next && mv next .env", "was replaced"),
-        ("mkdir -p x/y && echo new >x/y/.env", "x/y/.env"),
+        ("echo new >clients/.env", "clients/.env"),
         ("rm x/.env", "would not redact"),
     ] {
         let mut shell = world.shell("--net none --trust");

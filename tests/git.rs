@@ -223,6 +223,16 @@ fn as_server(dir: &Path, script: &str) -> String {
     String::from_utf8(output.stdout).unwrap().trim().to_owned()
 }
 
+fn assert_warns_only_of_the_new_remote(stderr: &str) {
+    let warnings = stderr.matches("warning").count();
+    assert!(warnings > 0, "{stderr}");
+    assert_eq!(
+        stderr.matches("now sets remote.origin.url").count(),
+        warnings,
+        "{stderr}"
+    );
+}
+
 fn w13_commit_and_push_over_https(world: &World) {
     repository(world);
     let config = "[user]\nname = \"A \\\"B\\\" C\"\nemail = home@a.test\nsigningkey = private\n\
@@ -260,7 +270,7 @@ fn w13_commit_and_push_over_https(world: &World) {
     assert_lacks(&shell.ok("git config -l"), "private");
     let own = "git config --global user.name Own && git config user.name";
     assert_eq!(shell.ok(own), "Own");
-    assert_lacks(&shell.finish().stderr, "warning");
+    assert_warns_only_of_the_new_remote(&shell.finish().stderr);
     let author = as_server(remote.path(), "git log -1 --format='%an %ae' main");
     assert_eq!(author, "A \"B\" C work@a.test");
     assert_eq!(
@@ -303,7 +313,7 @@ fn w13_push_over_ssh_with_the_agent_and_known_hosts(world: &World) {
     let hosts = shell.ok("cut -d' ' -f1 /etc/ssh/ssh_known_hosts2");
     assert_eq!(hosts, "a.test\n[a.test]:2222");
     shell.fails("test -e ~/.ssh/key");
-    assert_lacks(&shell.finish().stderr, "warning");
+    assert_warns_only_of_the_new_remote(&shell.finish().stderr);
     assert_eq!(
         as_server(dir.path(), "git -C remote log --format=%s main"),
         "first"

@@ -9,6 +9,7 @@ use std::fs::{self, File};
 use std::io;
 use std::os::fd::AsFd;
 use std::os::unix::fs::{FileTypeExt, MetadataExt, lchown};
+use std::path::Path;
 
 use nix::sched::{CloneFlags, clone};
 use nix::sys::signal::{Signal, kill};
@@ -38,6 +39,7 @@ pub enum Identity {
 
 impl Identity {
     pub fn choose(mounts: &[Mount]) -> Self {
+        crate::mount::raise_descriptor_limit();
         if !geteuid().is_root() {
             return Self::Caller;
         }
@@ -70,8 +72,9 @@ fn trees(mounts: &[Mount], id: u32) -> io::Result<Vec<Tree>> {
     let state = paths::real_state_dir().ok();
     let mut namespaces = BTreeMap::new();
     let (mut trees, mut to_give) = (Vec::new(), Vec::new());
+    let by_target = mounts.iter().map(|it| (&*it.target, it)).collect();
     for mount in mounts {
-        let found = fs::metadata(&outermost(mounts, mount).source)?;
+        let found = fs::metadata(&outermost(&by_target, mount).source)?;
         let namespace = match namespaces.entry((found.uid(), found.gid())) {
             Entry::Occupied(entry) => entry.into_mut(),
             Entry::Vacant(entry) => entry.insert(user_namespace(
@@ -106,12 +109,16 @@ fn trees(mounts: &[Mount], id: u32) -> io::Result<Vec<Tree>> {
 }
 
 /// The mount that `mount` only repeats a part of, or else itself. The two must map ids alike.
-fn outermost<'a>(mounts: &'a [Mount], mount: &'a Mount) -> &'a Mount {
+fn outermost<'a>(by_target: &BTreeMap<&Path, &'a Mount>, mount: &'a Mount) -> &'a Mount {
     let repeats = |outer: &&Mount| {
         let rest = mount.target.strip_prefix(&outer.target);
         rest.is_ok_and(|rest| outer.source.join(rest) == mount.source)
     };
-    mounts.iter().find(repeats).unwrap_or(mount)
+    let around = mount
+        .target
+        .ancestors()
+        .filter_map(|it| by_target.get(it).copied());
+    around.filter(repeats).last().unwrap_or(mount)
 }
 
 /// `owner` becomes `id`. Lower ids stay as they are, since a file whose owner

@@ -3,10 +3,30 @@
 use std::io;
 use std::os::fd::{AsRawFd, BorrowedFd, FromRawFd, OwnedFd, RawFd};
 use std::path::Path;
+use std::sync::OnceLock;
 
 use nix::NixPath;
 use nix::errno::Errno;
 use nix::fcntl::OFlag;
+use nix::sys::resource::{Resource, getrlimit, setrlimit};
+
+/// The soft and hard limits on open files that fence was started with.
+static CALLERS_LIMITS: OnceLock<(u64, u64)> = OnceLock::new();
+
+/// Each tree holds a descriptor, and the usual soft limit is 1,024.
+pub fn raise_descriptor_limit() {
+    if let Ok(limits @ (_, hard)) = getrlimit(Resource::RLIMIT_NOFILE) {
+        CALLERS_LIMITS.get_or_init(|| limits);
+        let _ = setrlimit(Resource::RLIMIT_NOFILE, hard, hard);
+    }
+}
+
+/// The command gets the caller's own limit: programs that use `select` depend on it.
+pub fn restore_descriptor_limit() -> nix::Result<()> {
+    (CALLERS_LIMITS.get()).map_or(Ok(()), |&(soft, hard)| {
+        setrlimit(Resource::RLIMIT_NOFILE, soft, hard)
+    })
+}
 
 /// A copy of the mounts at and below a path, not yet attached anywhere.
 pub struct Tree(OwnedFd);

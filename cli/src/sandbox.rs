@@ -33,6 +33,8 @@ pub struct Sandbox {
     pub timeout: Option<Duration>,
     /// `--tty` or `--no-tty`. Otherwise each stream that is a terminal gets one.
     pub tty: Option<bool>,
+    /// What the settings themselves call for. A run says them with its layout's.
+    pub warnings: Vec<String>,
 }
 
 #[derive(Clone, Default)]

@@ -37,6 +37,7 @@ pub fn run(args: Args) -> Result<u8, Failure> {
     };
     let resolved = resolve::resolve(args, Mode::Look)?;
     if resolved.sources.is_empty() {
+        resolved.plan.sandbox.warnings.iter().for_each(output::warn);
         return Err(Failure::config(
             "there is no Agentfile or allow file to check\nfence init writes one",
         ));
@@ -46,11 +47,12 @@ pub fn run(args: Args) -> Result<u8, Failure> {
         let lines: Vec<_> = mistakes.into_iter().map(|it| it.message).collect();
         return Err(Failure::config(lines.join("\n")));
     }
-    let mut warnings = resolved.warnings();
+    let (matches, mut warnings) = crate::files::survey_redaction(&resolved.plan.sandbox.files)?;
+    warnings.extend(resolved.warnings());
     // A preset that is still to be learned will allow something.
     if !resolved.unlearned.is_empty() {
         warnings.retain(|line| !line.starts_with("warning: no rule allows"));
     }
     warnings.iter().for_each(output::warn);
-    output::print(resolved.explain())
+    output::print(resolved.explain(&matches))
 }

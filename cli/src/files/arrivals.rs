@@ -1,4 +1,4 @@
-//! Learns from inotify which names appear in a set of directories.
+//! Learns from inotify which names appear or are written to in a set of directories.
 
 use std::collections::HashMap;
 use std::ffi::OsString;
@@ -35,11 +35,22 @@ impl<T: Clone> Arrivals<T> {
     }
 
     /// Call it before listing the directory, or a name could slip between the two.
-    pub fn watch(&mut self, path: &Path, dir: T) -> Result<(), Errno> {
-        let flags =
+    /// Returns what is now remembered of it, and what was before.
+    pub fn watch(
+        &mut self,
+        path: &Path,
+        dir: T,
+        writes: bool,
+    ) -> Result<(&mut T, Option<T>), Errno> {
+        let mut flags =
             Flags::IN_CREATE | Flags::IN_MOVED_TO | Flags::IN_ONLYDIR | Flags::IN_DONT_FOLLOW;
-        self.dirs.insert(self.inotify.add_watch(path, flags)?, dir);
-        Ok(())
+        flags.set(Flags::IN_MODIFY | Flags::IN_ATTRIB, writes);
+        // nix has no name for the flag that keeps what an earlier call asked for.
+        let watch = self
+            .inotify
+            .add_watch(path, flags | Flags::from_bits_retain(libc::IN_MASK_ADD))?;
+        let before = self.dirs.remove(&watch);
+        Ok((self.dirs.entry(watch).or_insert(dir), before))
     }
 
     /// What has arrived, and whether the kernel dropped some of it.

@@ -4,8 +4,10 @@
 //! new file, and the old one unguarded in the next run. The kernel renames no
 //! mount point, so each directory above a guarded path is *pinned*: mounted on itself.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::path::{Path, PathBuf};
+
+use nix::sys::resource::{Resource, getrlimit};
 
 use super::provided::Provided;
 use super::shares::{below, showing};
@@ -15,8 +17,8 @@ use crate::output::shown;
 use crate::paths::{self, Route};
 use crate::sandbox::Mount;
 
-/// Each takes a descriptor while the sandbox is made, and the usual limit is 1,024.
-const MAX_MOUNTS: usize = 900;
+/// The kernel allows 100,000 in a namespace, and a root caller's container has each twice.
+pub const MAX_MOUNTS: usize = 20_000;
 
 /// The stronger comes later.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -53,16 +55,29 @@ impl Guards {
         provided: &Provided,
     ) -> Result<Vec<Mount>, Failure> {
         let is_own = |source: &Path| source.starts_with(state) || provided.holds(source);
+        // Each takes a descriptor while the sandbox is made. Some are left for the rest.
+        let descriptors = getrlimit(Resource::RLIMIT_NOFILE).map_or(u64::MAX, |(_, hard)| hard);
+        let limit = (descriptors - (descriptors / 8).min(1024)).min(MAX_MOUNTS as u64) as usize;
+        // Indexes into `mounts`, since there may be thousands.
+        let (mut targets, mut sources) = (HashMap::new(), BTreeSet::new());
+        for (index, mount) in mounts.iter().enumerate() {
+            targets.insert(mount.target.clone(), index);
+            sources.insert((mount.source.clone(), index));
+        }
         // A directory comes before what is in it, so each guard sees the work of those around it.
         for (path, &guard) in &self.0 {
             let mut added = Vec::new();
-            for mount in mounts.iter().filter(|mount| !is_own(&mount.source)) {
-                let Ok(rest) = path.strip_prefix(&mount.source) else {
+            let from =
+                |dir: &Path| sources.range((dir.to_owned(), 0)..(dir.to_owned(), usize::MAX));
+            for &(_, index) in path.ancestors().flat_map(from) {
+                let mount = &mounts[index];
+                let (Ok(rest), false) = (path.strip_prefix(&mount.source), is_own(&mount.source))
+                else {
                     continue;
                 };
                 let place = below(&mount.target, rest);
                 let matters = mount.writable || guard == Guard::Hidden && path.exists();
-                if !matters || place == mount.target || showing(&mounts, &place) != Some(mount) {
+                if !matters || place == mount.target || showing(&targets, &place) != Some(index) {
                     continue;
                 }
                 if !provided.dry {
@@ -82,32 +97,52 @@ impl Guards {
                     writable: mount.writable,
                 }));
             }
-            mounts.extend(added);
-            for mount in &mut mounts {
-                let reached = match guard {
-                    Guard::Frame => mount.source == *path,
-                    // The home and the run's own files lie in the state, and are shown all the same.
-                    _ => {
-                        mount.source == *path
-                            || mount.source.starts_with(path) && !is_own(&mount.source)
-                    }
-                };
-                if reached {
+            for mount in added {
+                targets.insert(mount.target.clone(), mounts.len());
+                sources.insert((mount.source.clone(), mounts.len()));
+                mounts.push(mount);
+            }
+            let inside = sources.range((path.clone(), 0)..);
+            for (source, index) in inside.take_while(|it| it.0.starts_with(path)) {
+                let mount = &mut mounts[*index];
+                // The home and the run's own files lie in the state, and are shown all the same.
+                if mount.source == *path || guard != Guard::Frame && !is_own(&mount.source) {
                     mount.writable = false;
                     if guard == Guard::Hidden {
-                        mount.source = empty_like(&mount.source, provided)?;
+                        mount.source = empty_like(source, provided)?;
                     }
                 }
             }
-            if mounts.len() > MAX_MOUNTS {
-                return Err(Failure::config(format_args!(
-                    "protecting {} takes the sandbox past {MAX_MOUNTS} mounts\nredact whole directories, or choose a smaller workspace",
-                    shown(path)
-                )));
+            if mounts.len() > limit {
+                return Err(self.too_many(limit));
             }
         }
         mounts.sort_by_key(|mount| mount.target.components().count());
         Ok(mounts)
+    }
+
+    fn too_many(&self, limit: usize) -> Failure {
+        let hidden = self.0.values().filter(|it| **it == Guard::Hidden).count();
+        let (what, cure) = match self.0.len() - hidden {
+            others if others > hidden => (
+                "the hooks of so many submodules, or the records of so many worktrees, read-only",
+                "choose a smaller workspace, or pass --read-only",
+            ),
+            _ => (
+                "so many redacted files hidden",
+                "redact whole directories, or narrow the globs",
+            ),
+        };
+        let (cause, raise) = match limit {
+            MAX_MOUNTS => ("which is fence's limit", ""),
+            _ => (
+                "which is all that the hard limit on open files allows",
+                "raise `ulimit -Hn`, ",
+            ),
+        };
+        Failure::config(format_args!(
+            "keeping {what} takes more than {limit} mounts, {cause}\n{raise}{cure}"
+        ))
     }
 }
 

@@ -6,6 +6,9 @@
 
 #[cfg_attr(not(target_os = "linux"), path = "../macos/arrivals.rs")]
 mod arrivals;
+mod audit;
+mod auditor;
+pub mod autorun;
 mod bundle;
 mod git;
 mod guards;
@@ -74,6 +77,18 @@ pub fn mistakes(files: &Files) -> Vec<Failure> {
     targets.chain(globs).collect()
 }
 
+/// How many files each `redact` glob matches now, and a warning for each likely typo.
+pub fn survey_redaction(files: &Files) -> Result<(Vec<usize>, Vec<String>), Failure> {
+    match files
+        .workspace
+        .as_ref()
+        .filter(|_| !files.redact.is_empty())
+    {
+        Some(it) => Ok(Redaction::find(it, &files.redact, false)?.survey(it, &files.redact)),
+        None => Ok((vec![0; files.redact.len()], Vec::new())),
+    }
+}
+
 /// Whether the globs hide a file, given by its path in the workspace.
 pub fn is_redacted(globs: &[String], path: &Path) -> bool {
     redact::Patterns::parse(globs).is_ok_and(|patterns| patterns.hide(path))
@@ -95,13 +110,17 @@ impl Layout {
         let mut shares = shares::named(files, &places, &state)?;
         let mut layout = Self {
             cwd: places.first().map_or(HOME.into(), PathBuf::clone),
+            warnings: sandbox.warnings.clone(),
             ..Self::default()
         };
 
         let mut guards = Guards::default();
         guards.protect_fence(&state);
         if let Some(workspace) = workspace.filter(|_| !files.redact.is_empty()) {
-            let redaction = Redaction::find(&workspace.path, &files.redact)?;
+            let redaction = Redaction::find(workspace, &files.redact, true)?;
+            layout
+                .warnings
+                .extend(redaction.survey(workspace, &files.redact).1);
             for path in redaction.hidden() {
                 guards.add(path.clone(), Guard::Hidden);
             }
@@ -123,7 +142,7 @@ impl Layout {
             own.push(provided.mount("gitconfig", &text, target)?);
         }
         // Inside a mount of the user's, its mount point would be made on the host.
-        if shares::showing(&shares, known_hosts::TARGET.as_ref()).is_none()
+        if !(shares.iter()).any(|it| Path::new(known_hosts::TARGET).starts_with(&it.target))
             && let Some(text) = known_hosts::for_policy(policy)
         {
             let target = known_hosts::TARGET.into();

@@ -1,5 +1,6 @@
 //! Where the workspace and the user's mounts go, and the mount points that they need.
 
+use std::collections::HashMap;
 use std::path::{Component, Path, PathBuf};
 
 use fence_init::handover::{DIR, HOME};
@@ -144,17 +145,19 @@ pub fn below(base: &Path, rest: &Path) -> PathBuf {
     base.components().chain(rest.components()).collect()
 }
 
-/// The mount that decides what is at `place`.
-pub fn showing<'a>(mounts: &'a [Mount], place: &Path) -> Option<&'a Mount> {
-    let around = mounts.iter().filter(|it| place.starts_with(&it.target));
-    around.max_by_key(|mount| mount.target.as_os_str().len())
+/// The index of the mount that decides what is at `place`.
+pub fn showing(targets: &HashMap<PathBuf, usize>, place: &Path) -> Option<usize> {
+    place.ancestors().find_map(|it| targets.get(it).copied())
 }
 
 /// A mount inside another needs a mount point on the host. Left to an engine,
 /// that would belong to root, and be made wherever a planted link led.
 pub fn make_mount_points(mounts: &[Mount]) -> Result<(), Failure> {
+    let mut targets = HashMap::new();
     for (index, mount) in mounts.iter().enumerate() {
-        let Some(outer) = showing(&mounts[..index], &mount.target) else {
+        let outer = showing(&targets, &mount.target);
+        targets.insert(mount.target.clone(), index);
+        let Some(outer) = outer.map(|index| &mounts[index]) else {
             continue;
         };
         let rest = mount.target.strip_prefix(&outer.target);
@@ -164,7 +167,7 @@ pub fn make_mount_points(mounts: &[Mount]) -> Result<(), Failure> {
             Ok(found) if found.is_dir() == directory => continue,
             Ok(_) if directory => "is not a directory".to_owned(),
             Ok(_) => "is a directory".to_owned(),
-            Err(error) if error.raw_os_error() == Some(libc::ELOOP) => {
+            Err(error) if error.raw_os_error() == Some(nix::errno::Errno::ELOOP as i32) => {
                 "is a link or lies behind one, which a sandbox could have planted".to_owned()
             }
             Err(error) => format!("cannot be made: {error}"),

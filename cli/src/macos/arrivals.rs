@@ -23,7 +23,7 @@ impl<T> Arrivals<T> {
         match self.0 {}
     }
 
-    pub fn watch(&mut self, _: &Path, _: T) -> Result<(), Errno> {
+    pub fn watch(&mut self, _: &Path, _: T, _: bool) -> Result<(&mut T, Option<T>), Errno> {
         match self.0 {}
     }
 

@@ -28,10 +28,14 @@ impl Resolved {
         let empty = super::require_rules(policy).err().map(|_| {
             "warning: no rule allows anything, so a run needs --allow or --net none".to_owned()
         });
-        shadowed.chain(empty).collect()
+        shadowed
+            .chain(empty)
+            .chain(self.plan.sandbox.warnings.clone())
+            .collect()
     }
 
-    pub fn explain(&self) -> String {
+    /// `matches` has a count for each `redact` glob.
+    pub fn explain(&self, matches: &[usize]) -> String {
         let policy = &self.plan.policy;
         let options = policy.options();
         let mut out = format!("Valid: {}\n\n", self.sources.join(", "));
@@ -59,7 +63,11 @@ impl Resolved {
             out += &format!("  {host} is inspected: it takes {which}, and no other port\n");
         }
         out += "\nSandbox\n";
-        for (name, text) in self.rows().into_iter().filter(|(_, text)| !text.is_empty()) {
+        for (name, text) in self
+            .rows(matches)
+            .into_iter()
+            .filter(|(_, text)| !text.is_empty())
+        {
             out += &format!("  {name:10} {}\n", printable(text));
         }
         let mut beyond = self
@@ -75,7 +83,7 @@ impl Resolved {
         out
     }
 
-    fn rows(&self) -> Vec<(&'static str, String)> {
+    fn rows(&self, matches: &[usize]) -> Vec<(&'static str, String)> {
         let sandbox = &self.plan.sandbox;
         let (files, caps, hardening) = (&sandbox.files, sandbox.caps, &sandbox.hardening);
         let access = |writable| if writable { "writable" } else { "read-only" };
@@ -160,8 +168,12 @@ impl Resolved {
         ];
         let network = sandbox.network.rows().into_iter();
         rows.extend(network.map(|(name, lines)| (name, lines.join("; "))));
+        let globs = (files.redact.iter().zip(matches)).map(|(glob, count)| match count {
+            1 => format!("{glob} (1 match)"),
+            _ => format!("{glob} ({count} matches)"),
+        });
         rows.extend([
-            ("hidden", files.redact.join(", ")),
+            ("hidden", listed(globs.map(Some))),
             ("home", home),
             ("variables", listed(variables.map(Some))),
             ("limits", listed(limits)),

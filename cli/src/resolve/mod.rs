@@ -11,6 +11,7 @@ mod summary;
 #[cfg(test)]
 mod tests;
 mod variables;
+mod warnings;
 
 use std::path::{Path, PathBuf};
 use std::time::Duration;
@@ -101,11 +102,13 @@ pub fn resolve(args: RunArgs, mode: Mode) -> Result<Resolved, Failure> {
     inspection::check(&loaded.policy, &loaded.origins, mode).map_err(failure)?;
     let argv = command::argv(&args, &settings, mode)?;
     let ask = ask(&settings, mode)?;
+    let unused = warnings::unused_agentfiles(&args, &here, &workspace);
     // A learned preset may turn out to add nothing, and the run goes on all the same.
     let may_allow = loaded.learned.iter().any(|it| !it.deny && !it.replaced);
     if matches!(mode, Mode::Run | Mode::Shell) && ask.is_none() && !may_allow {
         // A profile's note may say why there are none.
-        require_rules(&loaded.policy).inspect_err(|_| notes.iter().for_each(output::say))?;
+        require_rules(&loaded.policy)
+            .inspect_err(|_| notes.iter().chain(&unused).for_each(output::say))?;
     }
     if mode != Mode::Look || args.dry_run {
         sandbox::refuse_wide_workspace(&layers, &settings, &workspace)?;
@@ -169,6 +172,10 @@ pub fn resolve(args: RunArgs, mode: Mode) -> Result<Resolved, Failure> {
         ask,
     };
     plan.sandbox.config = (args.config.as_ref()).map(|path| plan.sandbox.project.join(path));
+    plan.sandbox.warnings = unused
+        .into_iter()
+        .chain(warnings::of(&plan.sandbox))
+        .collect();
     let learner = learning::learner(&layers, &settings, &plan, workspace);
     let added = learner.apply(&loaded.learned, &mut plan, mode != Mode::Look)?;
     plan.policy_summary = summary::policy(&plan.policy, &loaded.sources);

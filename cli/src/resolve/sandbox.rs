@@ -238,5 +238,6 @@ pub fn describe(
         caps: settings.caps,
         timeout: settings.timeout,
         tty: settings.tty,
+        warnings: Vec::new(),
     }
 }

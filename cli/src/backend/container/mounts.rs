@@ -1,6 +1,6 @@
 //! The layout's mounts in an engine's terms, and a check that it added none.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::path::{Path, PathBuf};
 
 use bollard::models::{self, ContainerInspectResponse, HostConfig, MountType};
@@ -49,11 +49,15 @@ pub fn add(
     tmpfs.retain(|dir, _| binds.iter().all(|bind| bind.target != Path::new(dir)));
     config.tmpfs = Some(tmpfs);
 
+    let last: HashMap<&Path, usize> = binds.iter().map(|it| &*it.target).zip(0..).collect();
     for (index, bind) in binds.iter().enumerate() {
         // Engines refuse two mounts at one place, and order the rest by depth, which would
         // bring back one that a later mount covers.
-        let mut later = binds[index + 1..].iter();
-        if !later.any(|later| bind.target.starts_with(&later.target)) {
+        if bind
+            .target
+            .ancestors()
+            .all(|dir| last.get(dir) <= Some(&index))
+        {
             add_bind(config, kind, bind)?;
         }
     }
@@ -94,6 +98,21 @@ fn add_bind(config: &mut HostConfig, kind: EngineKind, bind: &Mount) -> Result<(
     Ok(())
 }
 
+/// What to add to an engine's refusal to start, if the number of mounts may be its cause.
+pub fn advice(asked: &HostConfig) -> String {
+    let sources = (asked.mounts.iter().flatten()).filter_map(|it| it.source.as_ref());
+    let (count, bytes) = sources.fold((0, 0), |(count, bytes), it| {
+        (count + 1, bytes + it.len() + 1)
+    });
+    if bytes < usize::from(u16::MAX) {
+        return String::new();
+    }
+    format!(
+        "\nredacted files and git's hooks take this run to {count} mounts, and in a user namespace runc 1.1 \
+         takes only 64 KiB of their paths; redact whole directories, or use the native backend"
+    )
+}
+
 /// What mounts.conf has Podman copy from the host into every container, such as /run/secrets.
 fn podmans_additions() -> Vec<(PathBuf, String)> {
     let home = paths::home().map(|home| home.join(".config"));
@@ -112,7 +131,7 @@ fn podmans_additions() -> Vec<(PathBuf, String)> {
 pub fn verify(asked: &HostConfig, made: &ContainerInspectResponse) -> Result<(), Failure> {
     let mounts = asked.mounts.iter().flatten();
     let binds = asked.binds.iter().flatten();
-    let targets: Vec<_> = (mounts.filter_map(|mount| mount.target.as_deref()))
+    let targets: HashSet<_> = (mounts.filter_map(|mount| mount.target.as_deref()))
         .chain(binds.filter_map(|bind| bind.split(':').nth(1)))
         .map(Path::new)
         .collect();

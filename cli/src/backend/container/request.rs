@@ -223,16 +223,6 @@ fn profile(path: &Path) -> Result<serde_json::Value, Failure> {
     }
 }
 
-pub fn warnings(hardening: &Hardening) -> Vec<String> {
-    let gains = (!hardening.no_new_privileges)
-        .then_some("no_new_privileges is off, so a set-uid program makes the command root");
-    let unfiltered = (hardening.seccomp == Seccomp::Unconfined)
-        .then_some("seccomp is unconfined, so the command may make any system call");
-    let all = gains.into_iter().chain(unfiltered);
-    all.map(|cause| format!("warning: {cause}; promise 6 does not hold"))
-        .collect()
-}
-
 pub fn words(words: &[&str]) -> Option<Vec<String>> {
     Some(words.iter().map(|word| (*word).to_owned()).collect())
 }

@@ -131,7 +131,7 @@ impl<'a> Container<'a> {
         self.memory = (enforces.memory).then(|| enforces.effective(&sandbox.caps).memory);
         Ok(Draft {
             body,
-            warnings: request::warnings(&sandbox.hardening),
+            warnings: Vec::new(),
             setup: ImageSetup {
                 resolv_conf: blueprint.resolv_conf.to_owned(),
                 hosts: HOSTS_FILE.to_owned(),
@@ -160,7 +160,7 @@ impl<'a> Container<'a> {
         }
         let made = engine.block_on(engine.inspect(name)).map_err(refused)?;
         mounts::verify(&asked, &made)?;
-        engine.start(name).map_err(refused)
+        (engine.start(name)).map_err(|cause| refused(cause + &mounts::advice(&asked)))
     }
 
     /// init has connected.

@@ -107,6 +107,7 @@ impl Child<'_> {
         capabilities::keep_only(&INIT_CAPABILITIES, true)
             .context("passing capabilities to init")?;
         let path = CString::new(format!("{DIR}/{INIT_NAME}")).expect("a constant without NUL");
+        crate::mount::restore_descriptor_limit().context("restoring the limit on open files")?;
         // No environment: /proc/1/environ would show it.
         unistd::execve::<_, &CStr>(&path, &[c"fence-init", c"--stdin"], &[])
             .context("executing init")

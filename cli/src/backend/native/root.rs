@@ -37,7 +37,10 @@ impl<'a> Root<'a> {
     pub fn gather(view: &'a View, identity: &'a Identity) -> Result<Self, String> {
         let trees = view.steps.iter().map(|(_, step)| {
             let (source, tree) = match (step, identity) {
-                (Step::Offer(source), _) => return Ok(copy(source, READ_ONLY).ok()),
+                (Step::Offer(source), _) => match copy(source, READ_ONLY) {
+                    Err(error) if is_out_of_descriptors(&error) => (source, Err(error)),
+                    tree => return Ok(tree.ok()),
+                },
                 (Step::Show(source), _) => (source, copy(source, READ_ONLY)),
                 // Read-only guards the node's mode; the device can still be written.
                 (Step::Device(source), _) => (source, copy(source, READ_ONLY & !MOUNT_ATTR_NODEV)),
@@ -48,6 +51,11 @@ impl<'a> Root<'a> {
             tree.map(Some).map_err(|error| match error.kind() {
                 ErrorKind::Unsupported => {
                     "this kernel is too old: the native backend needs Linux 5.12".to_owned()
+                }
+                _ if is_out_of_descriptors(&error) => {
+                    "its mounts and the tools on your PATH need more open files \
+                    than the hard limit allows\nraise `ulimit -Hn`, or shorten the PATH"
+                        .to_owned()
                 }
                 _ => format!("sharing {}: {error}", shown(source)),
             })
@@ -102,6 +110,10 @@ impl<'a> Root<'a> {
             }
         }
     }
+}
+
+fn is_out_of_descriptors(error: &io::Error) -> bool {
+    error.raw_os_error() == Some(nix::errno::Errno::EMFILE as i32)
 }
 
 fn copy(source: &Path, flags: u64) -> io::Result<Tree> {

@@ -70,7 +70,7 @@ pub struct Tools {
 struct Finder<'a> {
     system: &'a [PathBuf],
     home: Option<&'a Path>,
-    writable: &'a [&'a Path],
+    writable: BTreeSet<&'a Path>,
     visited: BTreeSet<PathBuf>,
     tools: Tools,
 }
@@ -86,7 +86,7 @@ impl Tools {
         let mut finder = Finder {
             system,
             home,
-            writable,
+            writable: writable.iter().copied().collect(),
             visited: BTreeSet::new(),
             tools: Self::default(),
         };
@@ -277,7 +277,7 @@ impl Finder<'_> {
 
     fn follow(&mut self, route: Route) -> Option<PathBuf> {
         let barred = |place: &Path| {
-            self.writable.iter().any(|dir| place.starts_with(dir))
+            place.ancestors().any(|dir| self.writable.contains(dir))
                 || NEVER.iter().any(|own| place.starts_with(own))
         };
         let holds_keys = KEY_STORES

@@ -1,171 +1,191 @@
-//! Lists what in a git directory could make git run a command. `git remote add`
-//! and `git push -u` replace the config file, so no mount can protect it.
+//! What in git's files could make git run a command, or fetch from or push to another place.
 
-use std::collections::BTreeSet;
-use std::fs;
+use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
-use super::{MAX_LISTED, common_dir, config, hook_dirs, inner, keys, path_in};
-use crate::files::stamp::Stamp;
+use super::config::{self, Setting};
+use super::{common_dir, gitdir_of, hook_dirs, inner, keys, path_in};
+use crate::files::audit::{ANY_ENTRY, Audit, Detail, Finding, MAX_LISTED};
 
-#[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
-pub struct Finding {
-    pub file: PathBuf,
-    /// Follows the file's name in a sentence.
-    pub what: String,
-    /// Tells one from the next. It is never shown, since a value may be a secret.
-    detail: Detail,
-}
-
-#[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
-enum Detail {
-    Value(Vec<u8>),
-    File(Stamp),
-}
-
-#[derive(Default)]
-pub struct Audit {
-    pub findings: BTreeSet<Finding>,
-    /// The findings hold for as long as these do.
-    stamps: Vec<(PathBuf, Stamp)>,
-}
+const LEADS_ELSEWHERE: &str = "now leads git to another directory";
+const MOVES_GIT: &str = "that changes where git fetches from or pushes to, so check it before you run git outside the sandbox";
 
 impl Audit {
-    /// `entry` is a git directory, or a `.git` that leads to one.
-    pub fn of(entry: &Path) -> Self {
-        let mut audit = Self::default();
-        let stamp = audit.note(entry);
+    pub fn repository(&mut self, entry: &Path) {
+        let tree = entry.parent().filter(|_| entry.ends_with(".git"));
+        if let Some(tree) = tree {
+            let file = tree.join(".gitmodules");
+            let settings = self.settings(&file);
+            self.destinations(&file, &settings);
+        }
         if !entry.symlink_metadata().is_ok_and(|it| it.is_dir()) {
-            if stamp.exists() {
-                audit.found(
-                    entry,
-                    "now leads git to another directory",
-                    Detail::File(stamp),
-                );
-            }
-            return audit;
+            return self.file(entry, LEADS_ELSEWHERE);
         }
         let mut listed = Vec::new();
         let worktrees = inner(entry, "worktrees", &mut listed);
         let modules = inner(entry, "modules", &mut listed);
+        // git follows links there, and `inner` does not.
+        let mut budget = MAX_LISTED;
         for dir in listed {
-            audit.note(&dir);
-            audit.links_in(&dir);
+            for path in self.list(&dir, &mut budget).into_iter().chain([dir]) {
+                if let Ok(target) = path.read_link() {
+                    let target = Detail::Value(target.into_os_string().into_encoded_bytes());
+                    self.found(&path, LEADS_ELSEWHERE, target);
+                }
+            }
         }
-        audit.gitdir(entry, entry.parent().filter(|_| entry.ends_with(".git")));
+        self.gitdir(entry, tree);
         for worktree in worktrees {
-            audit.gitdir(&worktree, None);
+            self.gitdir(&worktree, None);
         }
         for module in modules {
-            audit.found(
-                &module,
-                "is a new submodule's repository",
-                Detail::Value(Vec::new()),
-            );
-            audit.gitdir(&module, None);
+            self.found(&module, "is a new submodule's repository", Detail::None);
+            self.gitdir(&module, None);
         }
-        audit
     }
 
-    pub fn is_stale(&self) -> bool {
-        (self.stamps.iter()).any(|(path, stamp)| Stamp::of(path) != *stamp)
+    /// These files may all lie outside the workspace, and still name one inside it.
+    pub fn git_settings(&mut self, dir: &Path) {
+        let around = dir.ancestors().find_map(|it| Some((it, gitdir_of(it)?)));
+        let mut files = config::user_files();
+        files.push("/etc/gitconfig".into());
+        if let Some((_, gitdir)) = &around {
+            files.extend([
+                common_dir(gitdir).join("config"),
+                gitdir.join("config.worktree"),
+            ]);
+        }
+        self.configs(files, Some(around.map_or(dir, |it| it.0)));
     }
 
     fn gitdir(&mut self, gitdir: &Path, tree: Option<&Path>) {
-        let file = gitdir.join("commondir");
-        let (stamp, common) = (self.note(&file), common_dir(gitdir));
-        if stamp.exists() && (common == gitdir || path_in(&file, "") != Some(common)) {
-            self.found(
-                &file,
-                "now leads git to another directory",
-                Detail::File(stamp),
+        let (file, common) = (gitdir.join("commondir"), common_dir(gitdir));
+        self.note(&file);
+        if common == gitdir || path_in(&file, "") != Some(common) {
+            self.file(&file, LEADS_ELSEWHERE);
+        }
+        // The older way to define a remote, which git still reads.
+        for file in ["remotes", "branches"]
+            .map(|it| self.files(&gitdir.join(it)))
+            .concat()
+        {
+            let (what, detail) = (
+                format!("defines a remote; {MOVES_GIT}"),
+                Detail::File(self.note(&file)),
             );
+            self.findings.insert(Finding { file, what, detail });
         }
-        let mut ahead = vec![gitdir.join("config"), gitdir.join("config.worktree")];
-        // Each include is itself a finding, so nothing hides behind this limit.
-        for _ in 0..config::MAX_FILES {
-            let Some(file) = ahead.pop() else { break };
-            ahead.splice(..0, self.config(&file));
-        }
+        self.configs(
+            vec![gitdir.join("config"), gitdir.join("config.worktree")],
+            tree,
+        );
         for hooks in hook_dirs(gitdir, tree) {
             self.hooks(&hooks);
         }
     }
 
-    /// Returns the files that it includes.
-    fn config(&mut self, file: &Path) -> Vec<PathBuf> {
-        let stamp = self.note(file);
-        let Some(settings) = config::read(file) else {
-            if stamp.exists() {
+    /// Follows every include, whatever its condition. Commands run in `tree`.
+    fn configs(&mut self, mut ahead: Vec<PathBuf>, tree: Option<&Path>) {
+        // Each include is itself a finding, so nothing hides behind this limit.
+        for _ in 0..config::MAX_FILES {
+            let Some(file) = ahead.pop() else { break };
+            let settings = self.settings(&file);
+            self.destinations(&file, &settings);
+            for setting in settings.iter().filter(|it| !keys::is_harmless(it)) {
+                if keys::is_destination(setting) {
+                    // A push to a directory runs that repository's hooks, under its settings.
+                    for dir in tree
+                        .iter()
+                        .flat_map(|it| keys::local_repositories(setting, it))
+                    {
+                        if !self.read.contains(&dir.join("hooks").join(ANY_ENTRY)) {
+                            self.hooks(&dir.join("hooks"));
+                            ahead.insert(0, dir.join("config"));
+                        }
+                    }
+                    continue;
+                }
+                let label = keys::label(setting);
                 self.found(
-                    file,
-                    "has changed and cannot be checked",
-                    Detail::File(stamp),
+                    &file,
+                    &format!("now sets {label}"),
+                    Detail::Value(identity(setting, 0)),
                 );
+                if let Some(included) = setting.included(&file) {
+                    ahead.insert(0, included);
+                    continue;
+                }
+                let what = format!("is new or has changed, and {label} names it");
+                for path in tree.iter().flat_map(|it| keys::named_paths(setting, it)) {
+                    self.note(&path);
+                    if path.is_file() || setting.is("init", "templatedir") {
+                        self.files(&path).iter().for_each(|it| self.file(it, &what));
+                    }
+                }
             }
-            return Vec::new();
-        };
-        for setting in settings.iter().filter(|it| !keys::is_harmless(it)) {
-            let what = format!("now sets {}", keys::label(setting));
-            let middle = setting.subsection.as_deref().unwrap_or_default();
-            let detail = [middle.as_bytes(), &setting.value].join(&b'\n');
-            self.found(file, &what, Detail::Value(detail));
         }
-        settings.iter().filter_map(|it| it.included(file)).collect()
+    }
+
+    fn settings(&mut self, file: &Path) -> Vec<Setting> {
+        self.note(file);
+        config::read(file).unwrap_or_else(|| {
+            self.file(file, "has changed and cannot be checked");
+            Vec::new()
+        })
+    }
+
+    fn destinations(&mut self, file: &Path, settings: &[Setting]) {
+        let is_origin = |it: &Setting| it.subsection.as_deref() == Some("origin");
+        let has_origin =
+            (settings.iter()).any(|it| it.section == "remote" && is_origin(it) && it.name == "url");
+        let mut counts = BTreeMap::new();
+        for setting in settings.iter().filter(|it| keys::is_destination(it)) {
+            // Of several values, the order decides which is used.
+            let key = (&setting.section, &setting.subsection, &setting.name);
+            let position = *counts.entry(key).and_modify(|it| *it += 1).or_insert(0);
+            // `git push -u origin` writes down what is git's default anyway.
+            if !(setting.name == "remote"
+                && setting.value == b"origin"
+                && has_origin
+                && position == 0)
+            {
+                self.findings.insert(Finding {
+                    file: file.to_owned(),
+                    what: format!("now sets {}; {MOVES_GIT}", keys::label(setting)),
+                    detail: Detail::Destination(identity(setting, position)),
+                });
+            }
+        }
     }
 
     /// They are read-only, but one may be a link to a file that is not, or in a repository found late.
     fn hooks(&mut self, dir: &Path) {
-        self.note(dir);
-        let entries = fs::read_dir(dir).into_iter().flatten().flatten();
-        for (count, entry) in entries.take(MAX_LISTED).enumerate() {
-            let path = entry.path();
+        for path in self.list(dir, &mut { MAX_LISTED }) {
             // No hook's name has a dot, which leaves out the samples.
-            if !entry.file_name().as_encoded_bytes().contains(&b'.') {
-                let stamp = self.note(&path);
-                self.found(&path, "is a new or changed hook", Detail::File(stamp));
+            if (path.file_name()).is_some_and(|name| !name.as_encoded_bytes().contains(&b'.')) {
+                self.file(&path, "is a new or changed hook");
             }
-            self.too_many(dir, count);
         }
     }
 
-    /// git follows them, and `inner` does not.
-    fn links_in(&mut self, dir: &Path) {
-        let entries = fs::read_dir(dir).into_iter().flatten().flatten();
-        let paths = [dir.to_owned()]
-            .into_iter()
-            .chain(entries.map(|it| it.path()));
-        for (count, path) in paths.take(MAX_LISTED).enumerate() {
-            if let Ok(target) = path.read_link() {
-                let target = Detail::Value(target.into_os_string().into_encoded_bytes());
-                self.found(&path, "now leads git to another directory", target);
-            }
-            self.too_many(dir, count);
+    /// A finding for as long as the file exists, and a new one whenever it changes.
+    fn file(&mut self, file: &Path, what: &str) {
+        let stamp = self.note(file);
+        if stamp.exists() {
+            self.found(file, what, Detail::File(stamp));
         }
-    }
-
-    fn too_many(&mut self, dir: &Path, count: usize) {
-        if count + 1 == MAX_LISTED {
-            self.found(
-                dir,
-                "has too many entries to check",
-                Detail::File(Stamp::of(dir)),
-            );
-        }
-    }
-
-    /// Before the file is read, so that a change in between is seen next time.
-    fn note(&mut self, path: &Path) -> Stamp {
-        let stamp = Stamp::of(path);
-        self.stamps.push((path.to_owned(), stamp));
-        stamp
     }
 
     fn found(&mut self, file: &Path, what: &str, detail: Detail) {
         self.findings.insert(Finding {
-            file: file.to_owned(),
-            what: what.to_owned(),
             detail,
+            ..Finding::git(file, what)
         });
     }
+}
+
+/// What a setting's label leaves out.
+fn identity(setting: &Setting, position: usize) -> Vec<u8> {
+    let middle = setting.subsection.as_deref().unwrap_or_default();
+    [format!("{position} {middle}\n").as_bytes(), &setting.value].concat()
 }

@@ -1,10 +1,10 @@
 //! Reads git's configuration files without running git.
 
 use std::ffi::OsStr;
-use std::iter::Peekable;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
+use gix_config::file::{Metadata, init::Options};
 use globset::GlobBuilder;
 
 use crate::files::untrusted;
@@ -12,6 +12,10 @@ use crate::paths::{self, Route};
 
 /// Read for one configuration, includes and all.
 pub const MAX_FILES: usize = 64;
+
+/// In one file. Each gets a copy of its section's header, so that has a limit too.
+const MAX_SETTINGS: usize = 50_000;
+const MAX_HEADER: usize = 1024;
 
 #[derive(Debug)]
 pub struct Setting {
@@ -39,7 +43,7 @@ impl Setting {
     }
 }
 
-fn expand(path: &Path, base: &Path) -> PathBuf {
+pub fn expand(path: &Path, base: &Path) -> PathBuf {
     match (path.strip_prefix("~"), paths::home()) {
         (Ok(rest), Some(home)) => home.join(rest),
         _ => base.join(path),
@@ -110,105 +114,34 @@ pub fn read(file: &Path) -> Option<Vec<Setting>> {
     parse(&untrusted::read(&Route::to(file).ok()?.end).ok()?)
 }
 
+/// Includes are not left to gix-config, which would open a FIFO that a sandbox had planted.
 fn parse(text: &[u8]) -> Option<Vec<Setting>> {
-    let text = text.strip_prefix(b"\xef\xbb\xbf").unwrap_or(text);
-    let unix = |(at, byte): (usize, &u8)| (!text[at..].starts_with(b"\r\n")).then_some(*byte);
-    let mut bytes = text.iter().enumerate().filter_map(unix).peekable();
-    let (mut settings, mut header) = (Vec::new(), (String::new(), None));
-    while let Some(&byte) = bytes.peek() {
-        match byte {
-            b'#' | b';' => _ = bytes.find(|byte| *byte == b'\n'),
-            b'[' => header = section(&mut bytes)?,
-            _ if is_space(&byte) => _ = bytes.next(),
-            _ if byte.is_ascii_alphabetic() => {
-                let name = word(&mut bytes, b"-");
-                while bytes.next_if(|byte| b" \t".contains(byte)).is_some() {}
-                let value = match bytes.next() {
-                    None | Some(b'\n') => b"true".to_vec(),
-                    Some(b'=') => value(&mut bytes)?,
-                    Some(_) => return None,
-                };
-                let (section, subsection) = header.clone();
-                settings.push(Setting {
-                    section,
-                    subsection,
-                    name,
-                    value,
-                });
+    let file =
+        gix_config::File::from_bytes_no_includes(text, Metadata::api(), Options::default()).ok()?;
+    let mut settings = Vec::new();
+    for section in file.sections() {
+        let header = section.header();
+        let mut key = header.name().to_string().to_lowercase();
+        match header.subsection_name() {
+            Some(middle) if header.is_legacy() => key += &format!(".{middle}").to_lowercase(),
+            Some(middle) => key += &format!(".{middle}"),
+            None => {}
+        }
+        let (first, middle) = key.split_once('.').unzip();
+        for (name, value) in section.body() {
+            // git would end the key at a NUL, and so read another key than we do.
+            if key.contains('\0') || key.len() > MAX_HEADER || settings.len() == MAX_SETTINGS {
+                return None;
             }
-            _ => return None,
+            settings.push(Setting {
+                section: first.unwrap_or(&key).to_owned(),
+                subsection: middle.map(str::to_owned),
+                name: name.to_lowercase(),
+                value: value.into(),
+            });
         }
     }
     Some(settings)
-}
-
-fn is_space(byte: &u8) -> bool {
-    b" \t\r\n".contains(byte)
-}
-
-fn word(bytes: &mut Peekable<impl Iterator<Item = u8>>, also: &[u8]) -> String {
-    std::iter::from_fn(|| bytes.next_if(|it| it.is_ascii_alphanumeric() || also.contains(it)))
-        .map(|byte| char::from(byte.to_ascii_lowercase()))
-        .collect()
-}
-
-fn section(bytes: &mut Peekable<impl Iterator<Item = u8>>) -> Option<(String, Option<String>)> {
-    /// A header is copied for each setting under it.
-    const MAX_HEADER: usize = 1024;
-    bytes.next();
-    let mut name = word(bytes, b"-.").into_bytes();
-    while bytes.next_if(is_space).is_some() {}
-    if bytes.next_if_eq(&b'"').is_some() {
-        name.push(b'.');
-        loop {
-            match bytes.next()? {
-                b'"' => break,
-                b'\n' => return None,
-                b'\\' => name.push(bytes.next()?),
-                byte => name.push(byte),
-            }
-        }
-    }
-    // git would end the key at a NUL, and so read another key than we do.
-    if bytes.next()? != b']' || name.contains(&0) || name.len() > MAX_HEADER {
-        return None;
-    }
-    let name = String::from_utf8_lossy(&name);
-    Some(match name.split_once('.') {
-        Some((section, subsection)) => (section.to_owned(), Some(subsection.to_owned())),
-        None => (name.into_owned(), None),
-    })
-}
-
-fn value(bytes: &mut impl Iterator<Item = u8>) -> Option<Vec<u8>> {
-    let (mut value, mut length, mut quoted) = (Vec::new(), 0, false);
-    loop {
-        match bytes.next().unwrap_or(b'\n') {
-            b'\n' if quoted => return None,
-            b'\n' => break,
-            b'#' | b';' if !quoted => {
-                bytes.find(|byte| *byte == b'\n');
-                break;
-            }
-            byte if is_space(&byte) && !quoted => {
-                value.extend((!value.is_empty()).then_some(byte));
-                continue;
-            }
-            b'"' => quoted = !quoted,
-            b'\\' => match bytes.next().unwrap_or(b'\n') {
-                b'\n' => {}
-                b'n' => value.push(b'\n'),
-                b't' => value.push(b'\t'),
-                b'b' => value.push(8),
-                byte @ (b'\\' | b'"') => value.push(byte),
-                _ => return None,
-            },
-            byte => value.push(byte),
-        }
-        length = value.len();
-    }
-    value.truncate(length);
-    Some(value)
 }
 
 /// A value as it is written in a file.
@@ -242,7 +175,7 @@ mod tests {
                 String::from_utf8(it.value).unwrap()
             )
         });
-        let ours = ours.collect::<String>().replace("bare\ntrue", "bare");
+        let ours = ours.collect::<String>().replace("bare\n", "bare");
         assert_eq!(ours, String::from_utf8(listed.unwrap().stdout).unwrap());
         assert!(parse(b"[core").is_none());
     }

@@ -1,10 +1,9 @@
 //! Makes git work inside, and keeps the sandbox from leaving something that git would run outside.
 
-pub mod audit;
+mod audit;
 mod config;
 mod keys;
 mod linked;
-pub mod nested;
 pub mod user;
 
 use std::ffi::OsStr;
@@ -12,6 +11,7 @@ use std::fs;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
+use super::audit::MAX_LISTED;
 use super::guards::{Guard, Guards};
 use super::provided::Provided;
 use super::untrusted;
@@ -19,9 +19,6 @@ use crate::failure::Failure;
 use crate::output::shown;
 use crate::paths::Route;
 use crate::sandbox::{Mount, Workspace};
-
-/// Entries looked at in one `modules`, `worktrees` or hooks directory.
-const MAX_LISTED: usize = 4096;
 
 /// What git adds to the layout.
 pub struct Plan<'a> {
@@ -80,7 +77,6 @@ impl Plan<'_> {
             let mut all = vec![gitdir.clone()];
             all.extend((common != gitdir).then_some(common));
             for module in all
-                .clone()
                 .iter()
                 .flat_map(|it| inner(it, "modules", &mut Vec::new()))
             {

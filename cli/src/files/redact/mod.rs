@@ -1,60 +1,148 @@
 //! Finds the workspace's files that `redact` names, and notices when one is no longer hidden.
 //!
-//! A mount covers a file, not a name: it vanishes when the host puts a new file
-//! there. inotify does not say who made a file, so any new match stops the run.
+//! A mount covers a file, not a name: it vanishes when the host puts a new file there.
+//! inotify does not say who made a file, so its place decides. A match in a directory that
+//! the run began with stops the run. One in a newer directory, such as a virtualenv, warns.
 
 mod patterns;
+mod typos;
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::fmt::Display;
-use std::fs::{self, DirEntry};
+use std::fs::{self, DirEntry, ReadDir};
 use std::io::{self, ErrorKind};
 use std::os::unix::fs::{DirEntryExt, MetadataExt};
 use std::path::{Path, PathBuf};
 use std::rc::Rc;
-use std::time::SystemTime;
+use std::time::{Duration, Instant, SystemTime};
 
+use fence_core::text::printable;
 use nix::errno::Errno;
 use nix::unistd::geteuid;
 
 pub use self::patterns::Patterns;
 use self::patterns::Progress;
 use super::arrivals::Arrivals;
+use super::guards::MAX_MOUNTS;
 use crate::failure::Failure;
 use crate::output::shown;
 use crate::paths::{Link, Route};
+use crate::sandbox::Workspace;
 
-/// In one walk.
+/// In the walk at the start.
 const MAX_ENTRIES: usize = 2_000_000;
+/// New directories that wait to be listed. Past it, the whole workspace is searched again.
+const MAX_WAITING: usize = 100_000;
+const TIME_PER_TICK: Duration = Duration::from_millis(25);
+const TIME_AT_EXIT: Duration = Duration::from_secs(2);
+/// Hidden files looked at in turn in one tick, for file systems on which inotify misses a change.
+const POLLED_PER_TICK: usize = 256;
+const MAX_WARNINGS: usize = 10;
 
 pub struct Redaction {
-    root: PathBuf,
+    root: Rc<Dir>,
+    /// If it is not, every new file is the host's.
+    writable: bool,
     patterns: Patterns,
     /// Each match, links included, and each other name that a match has.
     known: BTreeMap<PathBuf, Option<Inode>>,
+    /// Those of them whose directory may have no watch.
+    unwatched: BTreeSet<PathBuf>,
     /// The links by which something was hidden. No mount can hold one in place.
     links: Vec<Link>,
-    arrivals: Arrivals<Rc<(PathBuf, Progress)>>,
+    arrivals: Option<Arrivals<Rc<Dir>>>,
+    waiting: VecDeque<Rc<Dir>>,
+    listing: Option<(Rc<Dir>, ReadDir)>,
+    search_again: bool,
+    /// Whether a hidden file has left its place. Worked out at most once a tick.
+    any_gone: Option<bool>,
+    /// Zero until the command runs.
+    ticks: usize,
+    warnings: Vec<String>,
+}
+
+#[derive(Clone)]
+struct Dir {
+    path: PathBuf,
+    progress: Progress,
+    /// Whether a new match here stops the run.
+    strict: bool,
+    /// The link that led here. Such a directory is not watched, since it may be under its own name.
+    via: Option<PathBuf>,
 }
 
 /// With the time of birth, since numbers are used again.
 type Inode = (u64, Option<SystemTime>);
 
 impl Redaction {
-    pub fn find(root: &Path, globs: &[String]) -> Result<Self, Failure> {
-        let mut redaction = Self {
-            root: root.to_owned(),
-            patterns: Patterns::parse(globs)?,
+    /// Without `watch` it only counts.
+    pub fn find(workspace: &Workspace, globs: &[String], watch: bool) -> Result<Self, Failure> {
+        let (path, patterns) = (&workspace.path, Patterns::parse(globs)?);
+        let arrivals = watch.then(Arrivals::new).transpose();
+        let root = Rc::new(Dir {
+            path: path.clone(),
+            progress: patterns.at_root(),
+            strict: true,
+            via: None,
+        });
+        let mut this = Self {
+            writable: workspace.writable,
+            patterns,
             known: BTreeMap::new(),
+            unwatched: BTreeSet::new(),
             links: Vec::new(),
-            arrivals: Arrivals::new().map_err(|errno| cannot_watch(root, errno))?,
+            arrivals: arrivals.map_err(|errno| cannot_watch(path, errno))?,
+            waiting: [root.clone()].into(),
+            listing: None,
+            search_again: false,
+            any_gone: None,
+            ticks: 0,
+            warnings: Vec::new(),
+            root,
         };
-        let mut found = redaction.scan(root.to_owned(), redaction.patterns.at_root())?;
-        found.extend(other_names(root, &found, &mut redaction.links)?);
-        redaction.known = (found.into_iter())
+        let (mut found, mut budget) = (Vec::new(), MAX_ENTRIES);
+        while let Some(dir) = this.waiting.pop_back() {
+            let dir = this.watch(dir)?;
+            for (entry, kind) in list(&dir.path, &mut budget)? {
+                let Some(path) = this.visit(&dir, &entry, kind) else {
+                    continue;
+                };
+                if let Some(route) = dir.via.as_deref().and_then(|it| Route::to(it).ok()) {
+                    this.links.extend(route.links);
+                    this.unwatched.insert(path.clone());
+                }
+                found.push(path);
+            }
+        }
+        this.unwatched
+            .extend(other_names(path, &found, &mut this.links)?);
+        found.extend(this.unwatched.iter().cloned());
+        if found.len().max(this.links.len()) > MAX_MOUNTS {
+            let cause = format_args!("{} files match, and the limit is {MAX_MOUNTS}", found.len());
+            return Err(problem(
+                path,
+                cause,
+                "redact whole directories, or narrow the globs",
+            ));
+        }
+        this.known = (found.into_iter())
             .map(|path| (path.clone(), inode(&path)))
             .collect();
-        Ok(redaction)
+        Ok(this)
+    }
+
+    /// How many files and directories each glob matches, and a warning for each likely typo.
+    pub fn survey(&self, workspace: &Workspace, globs: &[String]) -> (Vec<usize>, Vec<String>) {
+        let counts = self.patterns.counts();
+        let idle = globs.iter().zip(&counts).filter(|(_, count)| **count == 0);
+        let warnings = idle.filter_map(|(glob, _)| {
+            let hint = typos::likely(glob, workspace)?;
+            Some(printable(format!(
+                "warning: redact `{glob}` matches nothing; {hint}"
+            )))
+        });
+        let warnings = warnings.collect();
+        (counts, warnings)
     }
 
     /// A link cannot be covered, but what it leads to is.
@@ -62,7 +150,10 @@ impl Redaction {
         (self.known.keys()).filter(|path| path.symlink_metadata().is_ok_and(|it| !it.is_symlink()))
     }
 
-    pub fn check(&mut self) -> Result<(), Failure> {
+    /// Returns all the warnings so far.
+    pub fn check(&mut self, ended: bool) -> Result<Vec<String>, Failure> {
+        self.ticks += 1;
+        self.any_gone = None;
         if let Some(link) = self.links.iter().find(|link| link.has_changed()) {
             return Err(Failure::not_enforced(format_args!(
                 "the link {} has changed, so the next run would not redact {}\nthe run is stopped; restore the link, or redact that path too",
@@ -70,31 +161,165 @@ impl Redaction {
                 shown(&link.target)
             )));
         }
-        let (arrivals, lost) = self.arrivals.take();
-        let mut matches = Vec::new();
-        if lost {
-            matches = self.scan(self.root.clone(), self.patterns.at_root())?;
-        }
+        let (arrivals, lost) = (self.arrivals.as_mut().map(Arrivals::take)).unwrap_or_default();
+        self.search_again |= lost;
+        let mut look_at_all = lost || ended;
         for arrival in arrivals {
             let probed_by = (arrival.name.to_str()).and_then(|it| it.strip_prefix(super::PROBE));
             if !arrival.is_dir && probed_by.is_some_and(crate::runs::is_id) {
                 continue;
             }
-            let (dir, progress) = &*arrival.dir;
-            let path = dir.join(&arrival.name);
-            match self.patterns.step(progress, &arrival.name, arrival.is_dir) {
+            let (dir, path) = (&arrival.dir, arrival.dir.path.join(&arrival.name));
+            look_at_all |= self.leads_to_hidden(&path);
+            match self
+                .patterns
+                .step(&dir.progress, &arrival.name, arrival.is_dir)
+            {
                 // Even if it has gone again: the command may have moved it.
-                (true, _) => return Err(self.exposed(&path)),
-                (_, inside) if inside.is_empty() => {}
-                (_, inside) => matches.extend(self.scan(path, inside)?),
+                (true, _) => self.appeared(dir, &path)?,
+                (_, inside) => self.queue(path, inside, None),
             }
         }
-        let new = matches.iter().find(|path| !self.known.contains_key(*path));
-        let replaced = (self.known.iter())
-            .find(|(path, was)| inode(path).is_some_and(|now| Some(now) != **was));
-        match new.or(replaced.map(|(path, _)| path)) {
-            Some(path) => Err(self.exposed(path)),
-            None => Ok(()),
+        let stride = if look_at_all {
+            1
+        } else {
+            1 + self.known.len() / POLLED_PER_TICK
+        };
+        let polled = self.known.keys().skip(self.ticks % stride).step_by(stride);
+        let is_replaced =
+            |path: &&PathBuf| inode(path).is_some_and(|now| Some(now) != self.known[*path]);
+        if let Some(path) = polled.chain(&self.unwatched).find(is_replaced) {
+            return Err(self.exposed(path));
+        }
+        let deadline = Instant::now() + if ended { TIME_AT_EXIT } else { TIME_PER_TICK };
+        while self.search_on()? {
+            if Instant::now() > deadline {
+                let line = "warning: the run ended before all of its new directories were searched for files to redact";
+                self.warnings.extend(ended.then(|| line.to_owned()));
+                break;
+            }
+        }
+        Ok(self.warnings.clone())
+    }
+
+    /// Opens a directory or looks at one entry. Returns false if there is nothing to do.
+    fn search_on(&mut self) -> Result<bool, Failure> {
+        if let Some((dir, entries)) = &mut self.listing {
+            let Some(Ok(entry)) = entries.next() else {
+                self.listing = None;
+                return Ok(true);
+            };
+            let dir = dir.clone();
+            let found = (entry.file_type().ok()).and_then(|kind| self.visit(&dir, &entry, kind));
+            if let Some(path) = found.filter(|it| self.known.get(it) != Some(&inode(it))) {
+                self.appeared(&dir, &path)?;
+            }
+        } else if let Some(dir) = self.waiting.pop_front() {
+            let (strict, dir) = (dir.strict, self.watch(dir));
+            let strict = dir.as_ref().map_or(strict, |it| it.strict);
+            match dir.and_then(|dir| Ok(open(&dir.path)?.map(|entries| (dir, entries)))) {
+                Ok(listing) => self.listing = listing,
+                Err(failure) if strict => return Err(failure),
+                Err(failure) => self.warn(&failure.message),
+            }
+        } else if std::mem::take(&mut self.search_again) {
+            self.waiting.push_back(self.root.clone());
+        } else {
+            return Ok(false);
+        }
+        Ok(true)
+    }
+
+    /// Call it before listing. A directory that was strict stays so, under whatever name.
+    fn watch(&mut self, dir: Rc<Dir>) -> Result<Rc<Dir>, Failure> {
+        let Some(arrivals) = self.arrivals.as_mut().filter(|_| dir.via.is_none()) else {
+            return Ok(dir);
+        };
+        match arrivals.watch(&dir.path, dir.clone(), false) {
+            Ok((held, Some(before))) if before.strict => {
+                *held = Rc::new(Dir {
+                    strict: true,
+                    ..Dir::clone(&dir)
+                });
+                Ok(held.clone())
+            }
+            Ok(_) | Err(Errno::ENOENT | Errno::ENOTDIR | Errno::EACCES) => Ok(dir),
+            Err(errno) => Err(cannot_watch(&dir.path, errno)),
+        }
+    }
+
+    /// Returns the entry's path if it matches, and queues it if something inside could.
+    fn visit(&mut self, dir: &Dir, entry: &DirEntry, kind: fs::FileType) -> Option<PathBuf> {
+        // `keys/` also means a link to a directory, which is not entered.
+        let is_dir =
+            kind.is_dir() || dir.via.is_none() && kind.is_symlink() && entry.path().is_dir();
+        match self
+            .patterns
+            .step(&dir.progress, &entry.file_name(), is_dir)
+        {
+            (true, _) => return Some(entry.path()),
+            (_, inside) if inside.is_empty() => {}
+            (_, inside) if kind.is_dir() => self.queue(entry.path(), inside, dir.via.clone()),
+            // `config/key` where `config` is a link. Only the rest of the pattern goes along.
+            (_, mut inside) => {
+                inside.retain(|state| !dir.progress.contains(state));
+                let end = Route::to(&entry.path()).ok()?.end;
+                if end.starts_with(&self.root.path) {
+                    self.queue(end, inside, Some(entry.path()));
+                }
+            }
+        }
+        None
+    }
+
+    fn queue(&mut self, path: PathBuf, progress: Progress, via: Option<PathBuf>) {
+        if progress.is_empty() {
+            return;
+        }
+        let holds_hidden = self.leads_to_hidden(&path);
+        let strict = self.ticks == 0 || !self.writable || holds_hidden;
+        let dir = Rc::new(Dir {
+            path,
+            progress,
+            strict,
+            via,
+        });
+        if holds_hidden {
+            self.waiting.push_front(dir);
+        } else if self.ticks == 0 || self.waiting.len() < MAX_WAITING {
+            self.waiting.push_back(dir);
+        } else {
+            self.search_again = true;
+        }
+    }
+
+    fn leads_to_hidden(&self, path: &Path) -> bool {
+        let next = self.known.range(path.to_owned()..).next();
+        next.is_some_and(|(known, _)| known.starts_with(path))
+    }
+
+    fn appeared(&mut self, dir: &Dir, path: &Path) -> Result<(), Failure> {
+        // Only the host can move a hidden file, and this may be where it went.
+        let is_gone =
+            |(path, was): (&PathBuf, &Option<Inode>)| was.is_some() && inode(path).is_none();
+        if dir.strict || *(self.any_gone).get_or_insert_with(|| self.known.iter().any(is_gone)) {
+            return Err(self.exposed(path));
+        }
+        self.warn(&format!(
+            "{} matches `redact`, but is in a directory that was made during the run, so it is not hidden until the next run",
+            shown(path)
+        ));
+        Ok(())
+    }
+
+    fn warn(&mut self, text: &str) {
+        let line = match self.warnings.len() {
+            ..MAX_WARNINGS => format!("warning: {text}"),
+            _ => "warning: more files in new directories match `redact`, and are not hidden"
+                .to_owned(),
+        };
+        if !self.warnings.contains(&line) {
+            self.warnings.push(line);
         }
     }
 
@@ -107,67 +332,6 @@ impl Redaction {
             "{} is to be redacted, but {what} and so was not hidden\nthe run is stopped; run again, and it will be hidden",
             shown(path)
         ))
-    }
-
-    /// The matches below a directory. Watches each directory in which one could appear.
-    fn scan(&mut self, dir: PathBuf, progress: Progress) -> Result<Vec<PathBuf>, Failure> {
-        let (mut matches, mut budget) = (Vec::new(), MAX_ENTRIES);
-        let mut ahead = vec![Rc::new((dir, progress))];
-        while let Some(next) = ahead.pop() {
-            let (dir, progress) = &*next;
-            match self.arrivals.watch(dir, next.clone()) {
-                Ok(()) | Err(Errno::ENOENT | Errno::ENOTDIR | Errno::EACCES) => {}
-                Err(errno) => return Err(cannot_watch(dir, errno)),
-            }
-            for (entry, kind) in list(dir, &mut budget)? {
-                // `keys/` also means a link to a directory, which is not entered.
-                let is_dir = kind.is_dir() || kind.is_symlink() && entry.path().is_dir();
-                match self.patterns.step(progress, &entry.file_name(), is_dir) {
-                    (true, _) => matches.push(entry.path()),
-                    (_, inside) if inside.is_empty() => {}
-                    (_, inside) if kind.is_dir() => ahead.push(Rc::new((entry.path(), inside))),
-                    // `config/key` where `config` is a link. Only the rest of the
-                    // pattern goes along, and it gets shorter, so this ends.
-                    (_, mut inside) => {
-                        inside.retain(|state| !progress.contains(state));
-                        if !inside.is_empty()
-                            && let Ok(route) = Route::to(&entry.path())
-                            && route.end.starts_with(&self.root)
-                        {
-                            let beyond = self.beyond_link(&route.end, &inside, &mut budget)?;
-                            if !beyond.is_empty() && self.known.is_empty() {
-                                self.links.extend(route.links);
-                            }
-                            matches.extend(beyond);
-                        }
-                    }
-                }
-            }
-        }
-        Ok(matches)
-    }
-
-    /// Unwatched, since the directory may have a watch under its own name.
-    fn beyond_link(
-        &self,
-        dir: &Path,
-        progress: &Progress,
-        budget: &mut usize,
-    ) -> Result<Vec<PathBuf>, Failure> {
-        let (mut matches, mut ahead) = (Vec::new(), vec![(dir.to_owned(), progress.clone())]);
-        while let Some((dir, progress)) = ahead.pop() {
-            for (entry, kind) in list(&dir, budget)? {
-                match self
-                    .patterns
-                    .step(&progress, &entry.file_name(), kind.is_dir())
-                {
-                    (true, _) => matches.push(entry.path()),
-                    (_, inside) if inside.is_empty() => {}
-                    (_, inside) => ahead.push((entry.path(), inside)),
-                }
-            }
-        }
-        Ok(matches)
     }
 }
 
@@ -216,29 +380,28 @@ fn other_names(
     Ok(names)
 }
 
-fn list(dir: &Path, budget: &mut usize) -> Result<Vec<(DirEntry, fs::FileType)>, Failure> {
-    let entries = fs::read_dir(dir).and_then(|entries| {
-        let typed = |entry: io::Result<DirEntry>| {
-            entry.and_then(|entry| entry.file_type().map(|kind| (entry, kind)))
-        };
-        entries
-            .take(*budget)
-            .map(typed)
-            .collect::<io::Result<Vec<_>>>()
-    });
+/// None if it has gone, or if the command cannot enter it either.
+fn open(dir: &Path) -> Result<Option<ReadDir>, Failure> {
     // The command could open up a directory of the caller's, but not a stranger's that it cannot enter.
     let out_of_reach = || {
         (dir.symlink_metadata()).is_ok_and(|it| it.uid() != geteuid().as_raw())
             && dir.join(".").metadata().is_err()
     };
-    let entries = match entries {
-        Ok(entries) => entries,
-        Err(error) => match error.kind() {
-            ErrorKind::NotFound | ErrorKind::NotADirectory => Vec::new(),
-            ErrorKind::PermissionDenied if out_of_reach() => Vec::new(),
-            _ => return Err(problem(dir, error, "make it readable, or redact it whole")),
-        },
-    };
+    fs::read_dir(dir)
+        .map(Some)
+        .or_else(|error| match error.kind() {
+            ErrorKind::NotFound | ErrorKind::NotADirectory => Ok(None),
+            ErrorKind::PermissionDenied if out_of_reach() => Ok(None),
+            _ => Err(problem(dir, error, "make it readable, or redact it whole")),
+        })
+}
+
+fn list(dir: &Path, budget: &mut usize) -> Result<Vec<(DirEntry, fs::FileType)>, Failure> {
+    let typed =
+        |entry: io::Result<DirEntry>| entry.and_then(|it| it.file_type().map(|kind| (it, kind)));
+    let entries = open(dir)?.into_iter().flatten().take(*budget).map(typed);
+    let entries = entries.collect::<io::Result<Vec<_>>>();
+    let entries = entries.map_err(|error| problem(dir, error, "run again"))?;
     *budget -= entries.len();
     if *budget == 0 {
         let cause = format_args!("the search has passed {MAX_ENTRIES} files");

@@ -1,6 +1,7 @@
 //! Globs as in .gitignore, matched one name at a time, so that a walk enters
 //! only the directories in which something could match.
 
+use std::cell::Cell;
 use std::ffi::OsStr;
 
 use fence_core::text::printable;
@@ -15,6 +16,7 @@ struct Pattern {
     parts: Vec<Option<GlobMatcher>>,
     only_dirs: bool,
     negated: bool,
+    matches: Cell<usize>,
 }
 
 /// The patterns that are still alive in a directory, each with its next part. Sorted.
@@ -31,6 +33,11 @@ impl Patterns {
             })
         };
         globs.iter().map(parse).collect::<Result<_, _>>().map(Self)
+    }
+
+    /// How many entries each has matched so far.
+    pub fn counts(&self) -> Vec<usize> {
+        self.0.iter().map(|it| it.matches.get()).collect()
     }
 
     pub fn at_root(&self) -> Progress {
@@ -67,6 +74,7 @@ impl Patterns {
                 inside.extend(is_dir.then_some((index, part + 1)));
             } else if is_dir || !pattern.only_dirs {
                 hidden = !pattern.negated;
+                pattern.matches.update(|count| count + 1);
             }
         }
         inside.sort_unstable();
@@ -103,6 +111,7 @@ impl Pattern {
             parts: names.into_iter().map(part).collect::<Result<_, String>>()?,
             only_dirs: text.ends_with('/'),
             negated,
+            matches: Cell::new(0),
         })
     }
 }
@@ -113,14 +122,7 @@ mod tests {
 
     fn hides(globs: &str, file: &str) -> bool {
         let globs: Vec<_> = globs.split(' ').map(str::to_owned).collect();
-        let patterns = Patterns::parse(&globs).unwrap();
-        let mut progress = patterns.at_root();
-        let names: Vec<_> = file.split('/').collect();
-        names.iter().enumerate().any(|(depth, name)| {
-            let (hidden, inside) = patterns.step(&progress, name.as_ref(), depth + 1 < names.len());
-            progress = inside;
-            hidden
-        })
+        Patterns::parse(&globs).unwrap().hide(file.as_ref())
     }
 
     #[test]
