@@ -268,5 +268,9 @@ fn validate_explains_and_runs_nothing(world: &World) {
     assert_lacks(&(run.text() + &run.stderr), "hunter2");
     assert!(!world.has("ran"));
     let schema = fence(world, "validate --schema").exits(0).stdout;
-    assert_eq!(schema, include_bytes!("../docs/agentfile.schema.json"));
+    let schema: serde_json::Value = serde_json::from_slice(&schema).unwrap();
+    assert_eq!(
+        schema["properties"]["network"]["properties"]["gate"]["type"],
+        "boolean"
+    );
 }

@@ -9,14 +9,13 @@ use crate::backend::{Backend, container};
 use crate::caps::Cap;
 use crate::failure::Failure;
 use crate::files::Layout;
-use crate::launch::Plan;
 use crate::output::shown;
-use crate::sandbox::{DEFAULT_SHM_SIZE, Sandbox, Seccomp};
+use crate::spec::{RunSpec, Seccomp};
 use crate::{environment, runs, table};
 
 /// For `--dry-run`.
-pub fn describe(plan: &Plan) -> Result<String, Failure> {
-    let sandbox = &plan.sandbox;
+pub fn describe(plan: &RunSpec) -> Result<String, Failure> {
+    let sandbox = &plan;
     let layout = Layout::plan(sandbox, &plan.policy, plan.backend.is_native(), None)?;
     let (backend, request) = match &plan.backend {
         Backend::Native => ("native".to_owned(), String::new()),
@@ -30,17 +29,22 @@ pub fn describe(plan: &Plan) -> Result<String, Failure> {
         ),
     };
     let labels = sandbox
+        .settings
         .labels
         .iter()
         .map(|(key, value)| printable(format!("{key}={value}")));
     let caps = Cap::ALL.map(|cap| (cap.name(), vec![cap_line(cap, plan)]));
-    let shm = sandbox.caps.shm_size.unwrap_or(DEFAULT_SHM_SIZE);
+    let shm = sandbox.settings.shm_size();
     let timeout = sandbox
+        .settings
         .timeout
         .map(|limit| humantime::format_duration(limit).to_string());
     let first = [
         ("backend", vec![backend]),
-        ("name", sandbox.name.iter().map(printable).collect()),
+        (
+            "name",
+            sandbox.settings.name.iter().map(printable).collect(),
+        ),
         ("labels", labels.collect()),
         ("command", vec![command(sandbox)]),
         ("directory", vec![shown(&layout.cwd)]),
@@ -64,7 +68,7 @@ pub fn describe(plan: &Plan) -> Result<String, Failure> {
     Ok(rows.chain([request]).collect())
 }
 
-fn command(sandbox: &Sandbox) -> String {
+fn command(sandbox: &RunSpec) -> String {
     let words = runs::masked_command(sandbox);
     let words: Vec<_> = words
         .iter()
@@ -77,7 +81,7 @@ fn command(sandbox: &Sandbox) -> String {
     }
 }
 
-fn mounts(plan: &Plan, layout: &Layout) -> Vec<String> {
+fn mounts(plan: &RunSpec, layout: &Layout) -> Vec<String> {
     let system = "ro the host's system, and the tools on your PATH";
     let named = layout.mounts.iter().map(|mount| {
         let mode = if mount.writable { "rw" } else { "ro" };
@@ -91,27 +95,28 @@ fn mounts(plan: &Plan, layout: &Layout) -> Vec<String> {
     system.into_iter().chain(named).collect()
 }
 
-fn variables(sandbox: &Sandbox, layout: &Layout) -> String {
+fn variables(sandbox: &RunSpec, layout: &Layout) -> String {
     let all = environment::compose(layout.env.clone(), &sandbox.env, &layout.cwd);
     let name = |(name, _): &(OsString, OsString)| printable(name.as_encoded_bytes());
     all.iter().map(name).collect::<Vec<_>>().join(" ")
 }
 
-fn hardening(sandbox: &Sandbox) -> String {
-    let hardening = &sandbox.hardening;
-    let seccomp = match &hardening.seccomp {
+fn hardening(sandbox: &RunSpec) -> String {
+    let settings = &sandbox.settings;
+    let seccomp = match &settings.seccomp() {
         Seccomp::Default => "default".to_owned(),
         Seccomp::Unconfined => "unconfined".to_owned(),
         Seccomp::Profile(path) => shown(path),
     };
     format!(
         "no_new_privileges={} seccomp={seccomp} readonly_root={}",
-        hardening.no_new_privileges, hardening.read_only_root
+        settings.no_new_privileges(),
+        settings.read_only_root()
     )
 }
 
-fn cap_line(cap: Cap, plan: &Plan) -> String {
-    let caps = &plan.sandbox.caps;
+fn cap_line(cap: Cap, plan: &RunSpec) -> String {
+    let caps = &plan.settings.limits();
     let outlook = match &plan.backend {
         Backend::Native => cap.outlook().map(str::to_owned),
         Backend::Container(spec) => engine_outlook(cap, spec.engine),
@@ -144,9 +149,9 @@ fn engine_outlook(cap: Cap, wanted: Option<crate::backend::EngineKind>) -> Resul
 }
 
 /// For `--print-entrypoint`: the steps of init's `run`, in its order.
-pub fn entrypoint(plan: &Plan) -> String {
-    let (sandbox, native) = (&plan.sandbox, plan.backend.is_native());
-    let hardening = &sandbox.hardening;
+pub fn entrypoint(plan: &RunSpec) -> String {
+    let (sandbox, native) = (plan, plan.backend.is_native());
+    let settings = &sandbox.settings;
     let become_user =
         format!("Run as {USER}, with every capability dropped and the bounding set empty");
     let start = format!("Start the command: {}", command(sandbox));
@@ -178,9 +183,9 @@ pub fn entrypoint(plan: &Plan) -> String {
             "Fit the image to the sandbox: its resolver, hosts, user and home",
         ),
         (true, &become_user),
-        (hardening.no_new_privileges, "Set no_new_privs"),
+        (settings.no_new_privileges(), "Set no_new_privs"),
         (
-            hardening.seccomp != Seccomp::Unconfined,
+            settings.seccomp() != Seccomp::Unconfined,
             "Install fence's seccomp filter",
         ),
         (

@@ -1,16 +1,14 @@
 //! The command's environment: what was named, and next to nothing else.
 
-use std::collections::BTreeMap;
 use std::ffi::OsString;
 use std::path::Path;
 
 use fence_init::handover::{HOME, USER};
 
+pub use crate::spec::Variables;
+
 const INHERITED: [&str; 5] = ["TERM", "LANG", "LC_ALL", "LC_CTYPE", "TZ"];
 const DEFAULT_PATH: &str = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin";
-
-/// Values may be secrets. They travel only over the hand-over, and no message shows one.
-pub type Variables = BTreeMap<OsString, OsString>;
 
 /// Later wins: the backend's variables, fence's, the caller's few, and the named ones.
 pub fn compose(backend: Variables, named: &Variables, cwd: &Path) -> Vec<(OsString, OsString)> {

@@ -17,7 +17,7 @@ use nix::unistd::{Pid, getegid, geteuid, pause};
 
 use crate::mount::Tree;
 use crate::paths;
-use crate::sandbox::Mount;
+use crate::spec::Mount;
 
 /// In a range that neither login.defs, subuid nor systemd hands out.
 const SPARE_ID: u32 = 1_900_000_000;

@@ -10,7 +10,7 @@ use fence_init::handover::{DIR, INIT_NAME};
 use fence_init::inquiry::{INSIDE_DIR, STATUS_FILE};
 
 use crate::environment::Variables;
-use crate::sandbox::Mount;
+use crate::spec::Mount;
 
 /// In the run's scratch directory.
 pub const DIR_NAME: &str = "inside";

@@ -8,21 +8,17 @@ mod args;
 mod backend;
 mod caps;
 mod commands;
-mod config;
 #[cfg(target_os = "linux")]
 mod doctor;
 mod dry_run;
 mod environment;
 mod event_log;
-mod failure;
 mod files;
 #[cfg(target_os = "linux")]
 mod identity;
 mod import;
 mod inside;
 mod k8s;
-mod launch;
-mod learned;
 mod live;
 #[cfg(target_os = "linux")]
 mod mount;
@@ -30,20 +26,16 @@ mod netd;
 mod network;
 mod output;
 mod own_image;
-mod paths;
-mod policy_edit;
-mod profiles;
+mod probe;
 mod prompt;
 mod remote;
 mod resolve;
 mod resolver;
 mod runs;
-mod sandbox;
 mod summary;
 mod supervisor;
 mod table;
 mod trace;
-mod trust;
 mod watch;
 #[cfg(target_os = "linux")]
 mod wired;
@@ -51,6 +43,8 @@ mod worker;
 mod wrapper;
 
 use std::process::ExitCode;
+
+use fence_config::{self as config, failure, paths, profiles, spec, trust};
 
 fn main() -> ExitCode {
     #[cfg(target_os = "linux")]
@@ -63,7 +57,7 @@ fn main() -> ExitCode {
     match args::parse().and_then(|verb| verb.map_or(Ok(0), commands::Verb::run)) {
         Ok(code) => code.into(),
         Err(failure) => {
-            output::say(&failure.message);
+            output::say(&failure);
             failure.code.into()
         }
     }

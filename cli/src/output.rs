@@ -2,13 +2,13 @@
 
 use std::fmt::Display;
 use std::io::{self, Write};
-use std::path::Path;
 use std::sync::{Arc, Mutex};
 
 use fence_core::text::printable;
 use nix::sys::termios::{OutputFlags, tcgetattr};
 
 use crate::failure::Failure;
+pub use crate::paths::shown;
 use crate::worker::lock;
 
 pub enum Message {
@@ -91,11 +91,6 @@ pub fn print(result: impl Display) -> Result<u8, Failure> {
         )),
         _ => Ok(0),
     }
-}
-
-/// A path for a message: one line, whatever it holds.
-pub fn shown(path: &Path) -> String {
-    printable(path.as_os_str().as_encoded_bytes())
 }
 
 static DEBUG_SINCE: std::sync::OnceLock<std::time::Instant> = std::sync::OnceLock::new();

@@ -9,22 +9,15 @@ use std::ffi::OsString;
 use clap::{Arg, Command, CommandFactory, Parser};
 
 use super::Args;
-use crate::config::nearest;
+use crate::config::problem::nearest;
+use crate::config::resolve::AgentFlags;
 
 /// With one of these, no flag goes to an agent.
 const KEEP_ALL: [&str; 2] = ["--exec", "--shell"];
 
-#[derive(Default)]
-pub struct Passed {
-    /// The error, if the words start with a flag and there turns out to be no agent to take it.
-    pub without_agent: Option<String>,
-    /// For when there is one.
-    pub warnings: Vec<String>,
-}
-
 /// Puts `--` before the first flag of `fence run` that is not fence's.
-pub fn split(words: &mut Vec<OsString>) -> Passed {
-    let mut passed = Passed::default();
+pub fn split(words: &mut Vec<OsString>) -> AgentFlags {
+    let mut passed = AgentFlags::default();
     if words.get(1).is_none_or(|verb| verb != "run") {
         return passed;
     }
@@ -48,19 +41,19 @@ pub fn split(words: &mut Vec<OsString>) -> Passed {
         && strsim::damerau_levenshtein(name, near) <= 1 + name.len() / 8
     {
         passed.warnings.push(format!(
-            "warning: --{name} goes to the agent, with all that follows; did you mean fence's --{near}?"
+            "--{name} goes to the agent, with all that follows; did you mean fence's --{near}?"
         ));
     }
     let mut later = text[start..].iter().filter_map(|word| long_name(word));
     if let Some(name) = later.find(|name| *name != "help" && longs().any(|long| long == *name)) {
         passed.warnings.push(format!(
-            "warning: --{name} goes to the agent; if it is meant for fence, put it before the agent's arguments"
+            "--{name} goes to the agent; if it is meant for fence, put it before the agent's arguments"
         ));
     }
     if is_flag {
         let error = Args::try_parse_from(&words[..=start]).err();
         passed.without_agent = Some(error.map_or_else(
-            || "a short flag after --profile is the agent's, and there is no agent".to_owned(),
+            || format!("unknown flag {}: flags after --profile are passed to the agent, but no agent is configured", fence_core::text::printable(text[start])),
             |error| error.render().to_string(),
         ));
         words.insert(start, "--".into());

@@ -5,10 +5,8 @@ pub mod container;
 #[cfg_attr(not(target_os = "linux"), path = "../macos/native.rs")]
 pub mod native;
 
-use std::fmt;
 use std::net::IpAddr;
 use std::os::fd::{BorrowedFd, OwnedFd};
-use std::path::PathBuf;
 use std::sync::Arc;
 
 use fence_init::channel::Channel;
@@ -19,59 +17,16 @@ use fence_protocol::{ResolverFiles, Wired};
 use crate::environment::Variables;
 use crate::failure::Failure;
 use crate::files::Layout;
-use crate::launch::Plan;
-use crate::network::Network;
 use crate::remote::{Screen, Session};
 use crate::resolver::ResolverWatch;
 use crate::runs::Run;
-use crate::sandbox::Sandbox;
+use crate::spec::RunSpec;
+pub use crate::spec::{Backend, ContainerSpec, EngineKind, ImageSource, Recipe};
 
 #[cfg(target_os = "linux")]
 const INIT_BINARY: &[u8] = include_bytes!(env!("FENCE_INIT"));
 
 pub type Init = Channel<ToInit, FromInit>;
-
-#[derive(Clone)]
-#[allow(clippy::large_enum_variant, reason = "a run has one")]
-pub enum Backend {
-    Native,
-    Container(ContainerSpec),
-}
-
-#[derive(Clone)]
-pub struct ContainerSpec {
-    /// Without one, whichever works.
-    pub engine: Option<EngineKind>,
-    pub image: ImageSource,
-    pub rebuild: bool,
-    /// Leaves the stopped container for the user to look at.
-    pub keep: bool,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum EngineKind {
-    Docker,
-    Podman,
-}
-
-#[derive(Clone)]
-#[allow(clippy::large_enum_variant, reason = "a run has one")]
-pub enum ImageSource {
-    Named(String),
-    Built(Recipe),
-}
-
-#[derive(Clone, Default)]
-pub struct Recipe {
-    /// Without one, Debian with the usual tools.
-    pub base: Option<String>,
-    pub packages: Vec<String>,
-    pub script: Option<String>,
-    /// The workspace that the image belongs to, unless it is shared.
-    pub scope: Option<PathBuf>,
-    /// For the build alone: the image is the same without it.
-    pub network: Network,
-}
 
 /// The steps that differ from one way of running to another, in the order in which the supervisor
 /// takes them.
@@ -109,9 +64,9 @@ pub trait Driver {
 }
 
 /// Returns the backend that the settings choose, and the files that its sandbox is to see.
-pub fn open<'a>(plan: &'a Plan, run: &Run) -> Result<(Box<dyn Driver + 'a>, Layout), Failure> {
+pub fn open<'a>(plan: &'a RunSpec, run: &Run) -> Result<(Box<dyn Driver + 'a>, Layout), Failure> {
     let is_native = plan.backend.is_native();
-    let layout = Layout::plan(&plan.sandbox, &plan.policy, is_native, Some(&run.scratch))?;
+    let layout = Layout::plan(plan, &plan.policy, is_native, Some(&run.scratch))?;
     let writable = layout.mounts.iter().filter(|mount| mount.writable);
     crate::trust::note_writable(&Vec::from_iter(writable.map(|it| it.source.clone())))?;
     let backend = match &plan.backend {
@@ -138,8 +93,8 @@ pub struct NetdPlace {
 
 impl NetdPlace {
     #[cfg(target_os = "linux")]
-    fn on_host(plan: &Plan) -> Self {
-        let (watch, files) = ResolverWatch::start(&plan.sandbox.network.dns, String::new());
+    fn on_host(plan: &RunSpec) -> Self {
+        let (watch, files) = ResolverWatch::start(&plan.network.dns, String::new());
         Self {
             resolver: Some(watch),
             resolv_conf: fence_netd::sandbox_resolv_conf(&files, plan.ask),
@@ -151,7 +106,7 @@ impl NetdPlace {
 
 /// All that a backend makes a sandbox from.
 pub struct Blueprint<'a> {
-    pub sandbox: &'a Sandbox,
+    pub sandbox: &'a RunSpec,
     pub layout: &'a Layout,
     pub run: &'a Run,
     pub resolv_conf: &'a str,
@@ -174,25 +129,9 @@ pub struct Started {
     pub warnings: Vec<String>,
 }
 
-impl Backend {
-    pub fn is_native(&self) -> bool {
-        matches!(self, Self::Native)
-    }
-}
-
 #[cfg(not(target_os = "linux"))]
 fn needs_linux(what: &str) -> Failure {
     Failure::not_enforced(format_args!(
         "{what} needs Linux\nuse --backend docker or podman"
     ))
-}
-
-impl fmt::Display for EngineKind {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(if *self == Self::Docker {
-            "docker"
-        } else {
-            "podman"
-        })
-    }
 }

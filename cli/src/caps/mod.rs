@@ -18,36 +18,9 @@ use self::hierarchy::{Hierarchies, Version};
 use self::unified::{Room, Way};
 use crate::backend::container::Enforces;
 use crate::failure::Failure;
-use crate::sandbox::Caps;
+use crate::spec::Limits;
+pub use crate::spec::{Effective, default_memory, effective};
 use crate::{output, table};
-
-const DEFAULT_PIDS: u64 = 4096;
-
-/// Every cap, with the defaults filled in.
-pub struct Effective {
-    pub memory: u64,
-    pub cpus: f64,
-    pub pids: u64,
-}
-
-pub fn default_memory(installed: u64) -> u64 {
-    installed / 4 * 3
-}
-
-pub fn effective(caps: &Caps) -> Effective {
-    let [pages, page_size, cores] = [
-        libc::_SC_PHYS_PAGES,
-        libc::_SC_PAGESIZE,
-        libc::_SC_NPROCESSORS_ONLN,
-    ]
-    // SAFETY: `sysconf` takes an integer.
-    .map(|name| unsafe { libc::sysconf(name) } as u64);
-    Effective {
-        memory: caps.memory.unwrap_or(default_memory(pages * page_size)),
-        cpus: caps.cpus.unwrap_or(cores as f64),
-        pids: caps.pids.unwrap_or(DEFAULT_PIDS),
-    }
-}
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Cap {
@@ -68,7 +41,7 @@ impl Cap {
         ["memory", "cpu", "pids"][self as usize]
     }
 
-    pub fn is_asked(self, caps: &Caps) -> bool {
+    pub fn is_asked(self, caps: &Limits) -> bool {
         [
             caps.memory.is_some(),
             caps.cpus.is_some(),
@@ -81,7 +54,7 @@ impl Cap {
     }
 
     /// In bytes, cores or processes.
-    fn amount(self, caps: &Caps) -> f64 {
+    fn amount(self, caps: &Limits) -> f64 {
         let values = effective(caps);
         [values.memory as f64, values.cpus, values.pids as f64][self as usize]
     }
@@ -93,24 +66,24 @@ impl Cap {
         }
     }
 
-    pub fn shown(self, caps: &Caps) -> String {
+    pub fn shown(self, caps: &Limits) -> String {
         self.format(self.amount(caps))
     }
 
-    fn lower_outer_limit(self, caps: &Caps, hierarchies: &Hierarchies) -> Option<f64> {
+    fn lower_outer_limit(self, caps: &Limits, hierarchies: &Hierarchies) -> Option<f64> {
         let outer = hierarchies.own(self).ok()?.outer_limit(self);
         outer.filter(|outer| *outer < self.amount(caps))
     }
 
     /// The limit of the caller's own cgroup, if a native sandbox would meet that one first.
-    pub fn shown_outer_limit(self, caps: &Caps) -> Option<String> {
+    pub fn shown_outer_limit(self, caps: &Limits) -> Option<String> {
         let outer = self.lower_outer_limit(caps, &Hierarchies::read());
         outer.map(|amount| self.format(amount))
     }
 
     /// No command can use more than all the cores.
-    pub fn limits_nothing(self, caps: &Caps) -> bool {
-        self == Self::Cpus && effective(caps).cpus >= effective(&Caps::default()).cpus
+    pub fn limits_nothing(self, caps: &Limits) -> bool {
+        self == Self::Cpus && effective(caps).cpus >= effective(&Limits::default()).cpus
     }
 
     /// Where its cgroup would be made. Nothing is.
@@ -177,7 +150,7 @@ pub struct Pending(std::thread::JoinHandle<Result<(Enforced, Hierarchies), Failu
 
 impl Pending {
     /// `init` is the sandbox's only process, and the command has not started.
-    pub fn finish(self, caps: &Caps, run: &str, init: Pid) -> Result<Enforced, Failure> {
+    pub fn finish(self, caps: &Limits, run: &str, init: Pid) -> Result<Enforced, Failure> {
         let (mut enforced, hierarchies) = self.0.join().expect("capping does not panic")?;
         for cap in [Cap::Cpus, Cap::Pids]
             .into_iter()
@@ -197,7 +170,7 @@ impl Pending {
 impl Enforced {
     /// Begins with the memory cap, on a thread: to move a process between cgroups, the kernel
     /// waits some ten milliseconds, in which the sandbox can be made.
-    pub fn begin(caps: Caps, run: String, init: Pid) -> std::io::Result<Pending> {
+    pub fn begin(caps: Limits, run: String, init: Pid) -> std::io::Result<Pending> {
         let begin = move || {
             let hierarchies = Hierarchies::read();
             sweep(&hierarchies);
@@ -218,7 +191,7 @@ impl Enforced {
     fn apply(
         &mut self,
         cap: Cap,
-        caps: &Caps,
+        caps: &Limits,
         hierarchies: &Hierarchies,
         run: &str,
         init: Pid,
@@ -240,7 +213,7 @@ impl Enforced {
     fn add(
         &mut self,
         cap: Cap,
-        caps: &Caps,
+        caps: &Limits,
         hierarchies: &Hierarchies,
         run: &str,
         init: Pid,

@@ -1,11 +1,9 @@
 //! `fence attach`.
 
-use std::path::PathBuf;
-
-use crate::args::{NetworkArgs, RunArgs};
-use crate::config::values;
+use crate::args::{ProjectFiles, Selection, SettingFlags};
+use crate::config::settings::{Flag, Section};
 use crate::failure::Failure;
-use crate::trust;
+use crate::resolve::{self, Request};
 use crate::wired::attach::{self, Attached};
 use crate::wired::target::{self, Target};
 use crate::wired::{plan, session};
@@ -20,17 +18,8 @@ pub struct Args {
     #[arg(long)]
     allow_privileged: bool,
 
-    /// Name the run, for allow, log and stop
-    #[arg(long, value_parser = values::name)]
-    name: Option<String>,
-
-    /// Read this in place of ./Agentfile
-    #[arg(short, long, value_name = "FILE")]
-    config: Option<PathBuf>,
-
-    /// Ignore the project's Agentfile and allow files
-    #[arg(long, conflicts_with = "config")]
-    no_config: bool,
+    #[command(flatten)]
+    project: ProjectFiles,
 
     /// Agree to what the project's files grant
     #[arg(long)]
@@ -41,23 +30,28 @@ pub struct Args {
     quiet: bool,
 
     #[command(flatten)]
-    network: NetworkArgs,
+    settings: SettingFlags<AttachFlags>,
+}
+
+struct AttachFlags;
+
+impl Selection for AttachFlags {
+    fn has(flag: &Flag) -> bool {
+        flag.section == Section::Network || flag.name == "--name"
+    }
 }
 
 pub fn run(args: Args) -> Result<u8, Failure> {
     let target = Target::find(args.target)?;
     attach::check_powers(&target, args.allow_privileged)?;
-    let mut run = RunArgs {
-        network: args.network,
-        config: args.config,
-        no_config: args.no_config,
+    let run = Request {
+        trust: args.trust,
         quiet: args.quiet,
-        ..RunArgs::default()
+        ..args.project.request(&args.settings)?
     };
-    run.sandbox.name = args.name;
     let words = ["fence".to_owned(), "attach".to_owned()].into_iter();
     let resolved = plan::make(run, words.chain(target.words()).map(Into::into).collect())?;
-    let plan = &resolved.plan;
+    let plan = &resolved.spec;
     attach::check_forwarding(&target, plan, args.allow_privileged)?;
     if let Some(host) = plan.policy.inspected().first() {
         return Err(Failure::config(format_args!(
@@ -65,12 +59,10 @@ pub fn run(args: Args) -> Result<u8, Failure> {
              drop --inspect, --secret and request rules, or use `fence run` or `fence sidecar`"
         )));
     }
-    if !plan.sandbox.network.ca_certs.is_empty() {
+    if !plan.network.ca_certs.is_empty() {
         crate::output::warn("fence cannot add an authority to a running container");
     }
     // The container may well have the project mounted.
-    if !args.no_config {
-        trust::check(&plan.sandbox.project, &resolved.grants, args.trust)?;
-    }
+    resolve::check_trust(&resolved)?;
     session::hold(plan, Attached::new(plan, &target))
 }

@@ -3,8 +3,8 @@
 use crate::args::RunArgs;
 use crate::backend::{Backend, container};
 use crate::failure::Failure;
+use crate::output;
 use crate::resolve::{self, Mode};
-use crate::{output, trust};
 
 pub type Args = RunArgs;
 
@@ -13,9 +13,8 @@ pub fn run(args: Args) -> Result<u8, Failure> {
     if args.only_prints() {
         return super::run::run(args);
     }
-    let (no_config, agreed) = (args.no_config, args.trust);
-    let resolved = resolve::resolve(args, Mode::Look)?;
-    let Backend::Container(spec) = &resolved.plan.backend else {
+    let resolved = resolve::resolve(args.request()?, Mode::Look)?;
+    let Backend::Container(spec) = &resolved.spec.backend else {
         output::say(
             "there is nothing to build, since this sandbox is native\n\
              an image comes with --install, --base-image, --backend or an Agentfile's build_script",
@@ -23,8 +22,6 @@ pub fn run(args: Args) -> Result<u8, Failure> {
         return Ok(0);
     };
     // A build script runs as root, with the network open.
-    if !no_config {
-        trust::check(&resolved.plan.sandbox.project, &resolved.grants, agreed)?;
-    }
+    resolve::check_trust(&resolved)?;
     output::print(container::build(spec)? + "\n")
 }

@@ -5,8 +5,8 @@ use fence_core::policy::Net;
 use crate::args::RunArgs;
 use crate::failure::Failure;
 use crate::k8s::{self, Cluster};
+use crate::output;
 use crate::resolve::{self, Mode};
-use crate::{output, trust};
 
 #[derive(clap::Args)]
 #[command(args_override_self = true)]
@@ -19,24 +19,22 @@ pub struct Args {
 }
 
 pub fn run(Args { run, cluster }: Args) -> Result<u8, Failure> {
-    if run.only_prints() || run.sandbox.rebuild {
+    let request = run.request()?;
+    if run.only_prints() || request.flags.settings.rebuild() {
         return Err(Failure::usage(
             "--dry-run, --rebuild and the --print flags are for `fence run`: this only prints a manifest",
         ));
     }
-    let (trusted, no_config, quiet) = (run.trust, run.no_config, run.quiet);
-    let resolved = resolve::resolve(run, Mode::Look)?;
+    let resolved = resolve::resolve(request, Mode::Look)?;
     let manifest = k8s::manifest(&resolved, &cluster)?;
-    let plan = &resolved.plan;
+    let plan = &resolved.spec;
     resolve::require_rules(&plan.policy)?;
     // Nothing runs here, but the output is made to be piped to kubectl unread.
-    if !no_config {
-        trust::check(&plan.sandbox.project, &resolved.grants, trusted)?;
-    }
+    resolve::check_trust(&resolved)?;
     if plan.policy.options().net == Net::Full {
         output::warn("--net full lets the agent reach every host, the cluster's included");
     }
     let remarks = manifest.remarks.iter();
-    (remarks.filter(|line| !(quiet && line.starts_with("note: ")))).for_each(output::say);
+    (remarks.filter(|line| !(plan.quiet && line.starts_with("note: ")))).for_each(output::say);
     output::print(manifest.yaml)
 }

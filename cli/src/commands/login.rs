@@ -3,21 +3,33 @@
 use std::fs::{self, DirBuilder};
 use std::os::unix::fs::DirBuilderExt;
 
+use crate::args::{Selection, SettingFlags};
+use crate::config::rules::RuleList;
+use crate::config::settings::Flag;
 use crate::failure::Failure;
 use crate::output::{self, shown};
-use crate::resolve::{self, Mode};
+use crate::resolve::{self, Mode, Request};
+use crate::spec::Home;
 use crate::{profiles, supervisor};
 
 #[derive(clap::Args)]
 pub struct Args {
     /// The agent: claude-code, codex, gemini or pi
     profile: String,
-    /// Allow a further host during the sign-in
-    #[arg(long, value_name = "RULE")]
-    allow: Vec<String>,
-    /// Where to run the sign-in, as for `fence run`
-    #[arg(long, value_parser = ["auto", "native", "docker", "podman"])]
-    backend: Option<String>,
+    #[command(flatten)]
+    settings: SettingFlags<LoginFlags>,
+}
+
+struct LoginFlags;
+
+impl Selection for LoginFlags {
+    fn has(flag: &Flag) -> bool {
+        ["--allow", "--backend"].contains(&flag.name)
+    }
+
+    fn adapt(arg: clap::Arg) -> clap::Arg {
+        arg.help_heading(None)
+    }
 }
 
 pub fn run(args: Args) -> Result<u8, Failure> {
@@ -38,14 +50,25 @@ pub fn run(args: Args) -> Result<u8, Failure> {
         .create(&folder);
     made.map_err(|error| Failure::other(format_args!("cannot make {}: {error}", shown(&folder))))?;
 
-    let mut words = vec!["--no-config", "--no-cwd", "--ephemeral-home", "--exec"];
-    words.extend(["--profile", agent.name]);
-    words.extend(login.presets.iter().flat_map(|name| ["--preset", name]));
-    words.extend(args.allow.iter().flat_map(|rule| ["--allow", rule]));
-    words.extend(args.backend.iter().flat_map(|name| ["--backend", name]));
-    words.push("--");
-    words.extend(login.command);
-    let outcome = resolve::plan_from(&words, Mode::Run).and_then(|plan| {
+    let outcome = args.settings.request().and_then(|mut request| {
+        let settings = &mut request.flags.settings;
+        settings.profile = Some(agent.name.to_owned());
+        (settings.has_workspace, settings.home) = (Some(false), Some(Home::Ephemeral));
+        settings.rules.splice(
+            ..0,
+            login
+                .presets
+                .iter()
+                .map(|name| RuleList::Presets.entries(name)),
+        );
+        let words = login.command.iter().map(Into::into).collect();
+        let request = Request {
+            words,
+            exec: true,
+            no_config: true,
+            ..request
+        };
+        let plan = resolve::resolve(request, Mode::Run)?.spec;
         output::say(login.how);
         supervisor::run(&plan)?.exit()
     });

@@ -6,38 +6,20 @@ use std::path::{Path, PathBuf};
 use fence_core::text::printable;
 use fence_presets::probes::{self, Probe};
 
-use crate::args::{BackendChoice, RunArgs, SandboxArgs};
-use crate::config::{self, files, presets, values};
+use crate::args::{Selection, SettingFlags};
+use crate::config::learned::{self, Preset, State, project};
+use crate::config::rules::presets;
+use crate::config::settings::Flag;
+use crate::config::{self, files, values};
 use crate::failure::Failure;
-use crate::learned::{self, Preset, State, project};
 use crate::output::{self, shown};
-use crate::resolve::{self, Mode, Resolved};
-use crate::{paths, table, trust};
+use crate::resolve::{self, Mode, Request, Resolved};
+use crate::{paths, probe, table, trust};
 
 #[derive(clap::Args)]
 pub struct Args {
     #[command(subcommand)]
     action: Option<Action>,
-
-    /// The backend that the learned presets are for [default: the project's]
-    #[arg(long, global = true, value_name = "BACKEND")]
-    backend: Option<BackendChoice>,
-
-    /// The image that they are for [default: the project's]
-    #[arg(long, global = true, value_parser = values::image)]
-    image: Option<String>,
-
-    /// The image that theirs is built on
-    #[arg(long, global = true, value_name = "IMAGE", value_parser = values::image, conflicts_with = "image")]
-    base_image: Option<String>,
-
-    /// A system package that their image has
-    #[arg(long, global = true, value_name = "PKG", value_parser = values::packages)]
-    install: Vec<values::Packages>,
-
-    /// The profile that they are for
-    #[arg(long, global = true, value_name = "NAME", value_parser = values::name)]
-    profile: Option<String>,
 
     /// Read this in place of ./Agentfile
     #[arg(short, long, global = true, value_name = "FILE")]
@@ -46,6 +28,29 @@ pub struct Args {
     /// Agree to what the project's files grant
     #[arg(long, global = true)]
     trust: bool,
+
+    #[command(flatten)]
+    settings: SettingFlags<SandboxFlags>,
+}
+
+struct SandboxFlags;
+
+impl Selection for SandboxFlags {
+    fn has(flag: &Flag) -> bool {
+        [
+            "--backend",
+            "--image",
+            "--base-image",
+            "--install",
+            "--profile",
+        ]
+        .contains(&flag.name)
+    }
+
+    fn adapt(arg: clap::Arg) -> clap::Arg {
+        arg.global(true)
+            .help_heading("The sandbox that learned presets are for, if not the project's")
+    }
 }
 
 #[derive(clap::Subcommand)]
@@ -73,20 +78,13 @@ fn learned(name: &str) -> Result<&'static Probe, &'static str> {
 }
 
 pub fn run(args: Args) -> Result<u8, Failure> {
-    let run = RunArgs {
-        config: args.config.clone(),
-        sandbox: SandboxArgs {
-            backend: args.backend,
-            image: args.image,
-            base_image: args.base_image,
-            install: args.install,
-            profile: args.profile,
-            ..SandboxArgs::default()
-        },
+    let request = Request {
+        config: args.config,
+        trust: args.trust,
         quiet: true,
-        ..RunArgs::default()
+        ..args.settings.request()?
     };
-    let resolved = resolve::resolve(run, Mode::Look)?;
+    let resolved = resolve::resolve(request, Mode::Look)?;
     let (chosen, to_pin) = match args.action {
         None => return output::print(list(&resolved)?),
         Some(Action::Show { name }) => return show(&resolved, &name),
@@ -94,7 +92,7 @@ pub fn run(args: Args) -> Result<u8, Failure> {
         Some(Action::Pin(chosen)) => (chosen, true),
     };
     // The project chooses the image that a probe runs in.
-    trust::check(&resolved.plan.sandbox.project, &resolved.grants, args.trust)?;
+    resolve::check_trust(&resolved)?;
     for preset in choose(&resolved, chosen)? {
         preset.warnings().for_each(output::warn);
         output::print(match to_pin {
@@ -111,7 +109,7 @@ fn users_file(name: &str) -> Option<PathBuf> {
 }
 
 fn projects_file(resolved: &Resolved, name: &str) -> Option<PathBuf> {
-    let path = presets::pin_path(&resolved.plan.sandbox.project, name);
+    let path = presets::pin_path(&resolved.spec.project, name);
     (probes::get(name).is_some() && path.exists()).then_some(path)
 }
 
@@ -147,13 +145,13 @@ fn list(resolved: &Resolved) -> Result<String, Failure> {
 }
 
 fn show(resolved: &Resolved, name: &str) -> Result<u8, Failure> {
-    let here = &resolved.plan.sandbox.project;
+    let here = &resolved.spec.project;
     let file = match users_file(name) {
         Some(path) => Some((Path::new("/"), path)),
         None => projects_file(resolved, name).map(|path| (here.as_path(), path)),
     };
     let text = if let Some((root, path)) = file {
-        let text = files::within(root, &path).and_then(|bytes| config::text(&bytes));
+        let text = files::within(root, &path).and_then(|bytes| files::text(&bytes));
         format!("# {}\n{}", shown(&path), text.map_err(Failure::config)?)
     } else if let Some(probe) = probes::get(name) {
         let preset = resolved.learner.preset(probe)?;
@@ -214,7 +212,7 @@ fn refresh(resolved: &Resolved, preset: &Preset) -> Result<String, Failure> {
         .state()
         .map(|state| rules(&state))
         .unwrap_or_default();
-    let state = preset.learn(true)?;
+    let state = probe::learn(preset, true)?;
     let after = rules(&state);
     if matches!(state, State::NoClient) {
         output::say(format_args!("note: {}", preset.no_client()));
@@ -233,15 +231,15 @@ fn refresh(resolved: &Resolved, preset: &Preset) -> Result<String, Failure> {
 }
 
 fn pin(resolved: &Resolved, preset: &Preset) -> Result<String, Failure> {
-    let (name, here) = (preset.probe.name, &resolved.plan.sandbox.project);
-    let State::Pinned(pin) = preset.learn(false)? else {
+    let (name, here) = (preset.probe.name, &resolved.spec.project);
+    let State::Pinned(pin) = probe::learn(preset, false)? else {
         return Err(Failure::config(format_args!(
             "{}\npin it where its client is installed",
             preset.no_client()
         )));
     };
     let path = project::write(here, name, &pin)?;
-    let added = resolve::grants_of_pin(pin.rules.into_iter().map(|(rule, _)| rule), here);
+    let added = config::resolve::grants_of_rules(pin.rules.into_iter().map(|(rule, _)| rule), here);
     trust::amend(here, &trust::Grants::default(), &added)?;
     let path = path.strip_prefix(here).unwrap_or(&path);
     Ok(format!("{name}: pinned in {}\n", shown(path)))

@@ -2,32 +2,36 @@
 
 use fence_core::ruleset::Ruleset;
 
-use crate::args::RunArgs;
+use crate::args::{Print, RunArgs};
 use crate::backend::{Backend, ContainerSpec, ImageSource, Recipe, container};
 use crate::failure::Failure;
-use crate::resolve::{self, Mode};
+use crate::resolve::{self, Mode, Request};
 use crate::{config, dry_run, output, supervisor};
 
 pub type Args = RunArgs;
 
 pub fn run(args: RunArgs) -> Result<u8, Failure> {
-    if !args.only_prints() {
-        return supervisor::run(&resolve::plan(args, Mode::Run)?)?.exit();
+    run_or_print(args.request()?, &args.print)
+}
+
+pub fn run_or_print(request: Request, print: &Print) -> Result<u8, Failure> {
+    if *print == Print::default() {
+        return supervisor::run(&resolve::resolve(request, Mode::Run)?.spec)?.exit();
     }
-    let RunArgs {
+    let Print {
         print_policy,
         print_ruleset,
         print_entrypoint,
         print_containerfile,
         ..
-    } = args;
-    let resolved = resolve::resolve(args, Mode::Look)?;
-    let plan = resolved.plan;
+    } = *print;
+    let resolved = resolve::resolve(request, Mode::Look)?;
+    let plan = resolved.spec;
     if (print_policy || print_ruleset) && resolved.unlearned.is_empty() {
         resolve::require_rules(&plan.policy)?;
     }
     output::print(if print_policy {
-        config::print(&plan.policy)
+        config::rules::print(&plan.policy)
     } else if print_ruleset {
         Ruleset::new(&plan.policy, true).to_string()
     } else if print_entrypoint {

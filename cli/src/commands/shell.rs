@@ -2,12 +2,14 @@
 
 use crate::args::RunArgs;
 use crate::failure::Failure;
+use crate::resolve::Request;
 
 pub type Args = RunArgs;
 
 pub fn run(args: Args) -> Result<u8, Failure> {
-    super::run::run(RunArgs {
+    let request = Request {
         shell: true,
-        ..args
-    })
+        ..args.request()?
+    };
+    super::run::run_or_print(request, &args.print)
 }

@@ -2,8 +2,10 @@
 
 use std::path::PathBuf;
 
-use crate::args::{NetworkArgs, RunArgs};
+use crate::args::{Selection, SettingFlags};
+use crate::config::settings::{Flag, Section};
 use crate::failure::Failure;
+use crate::resolve::{self, Request};
 use crate::runs;
 use crate::wired::sidecar::{self, Sidecar};
 use crate::wired::{keeper, plan, session};
@@ -33,7 +35,15 @@ pub struct Args {
     keeper: Option<Option<PathBuf>>,
 
     #[command(flatten)]
-    network: NetworkArgs,
+    settings: SettingFlags<NetworkFlags>,
+}
+
+struct NetworkFlags;
+
+impl Selection for NetworkFlags {
+    fn has(flag: &Flag) -> bool {
+        flag.section == Section::Network
+    }
 }
 
 pub fn run(args: Args) -> Result<u8, Failure> {
@@ -46,19 +56,18 @@ pub fn run(args: Args) -> Result<u8, Failure> {
             false => Err(Failure::new(NOT_READY, "no sidecar holds its fence here")),
         };
     }
-    let run = RunArgs {
-        network: args.network,
+    let run = Request {
         // No file counts but one that the operator names, since none is put to anyone's trust.
         no_config: args.config.is_none(),
         config: args.config,
         network_only: true,
         quiet: args.quiet,
-        ..RunArgs::default()
+        ..args.settings.request()?
     };
     runs::make_some_state_dir()?;
     let mut resolved = plan::make(run, vec!["fence".into(), "sidecar".into()])?;
-    resolved.read_secrets()?;
-    let plan = &resolved.plan;
+    resolve::telling(|said| resolved.read_secrets(said))?;
+    let plan = &resolved.spec;
     if plan.policy.is_inspecting() && args.share.is_none() {
         return Err(Failure::usage(
             "the agent must trust the sidecar's authority for an inspected host\npass --share with a volume that it mounts",

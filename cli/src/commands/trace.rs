@@ -8,32 +8,19 @@ use fence_init::exit;
 use fence_protocol::event::{Entry, Kind, Reader};
 
 use crate::args::RunArgs;
-use crate::config::{self, Layers};
+use crate::config::edit::{self, Slot};
+use crate::config::learned::Learner;
 use crate::failure::Failure;
-use crate::learned::{Learner, State};
 use crate::output::{say, shown, warn};
 use crate::paths::{self, Route};
-use crate::policy_edit::{self, Slot};
 use crate::resolve::{self, Mode, Resolved};
-use crate::sandbox::Files;
+use crate::spec::Files;
 use crate::trace::{Presets, Seen, Wishes};
-use crate::trust::Grants;
-use crate::{prompt, runs, supervisor, trust};
+use crate::trust::{Grants, Reach};
+use crate::{config, prompt, runs, supervisor, trust};
 
 /// The policy in a few words, for the start line and the run's record.
 const TRACING: &str = "tracing";
-
-/// How the grants start that put something of the user's within the command's reach.
-const HANDED_OVER: [&str; 8] = [
-    "send the variable",
-    "pass the variable",
-    "set the variables in",
-    "mount ",
-    "workspace ",
-    "use your ssh agent",
-    "use the login",
-    "use the shared home",
-];
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -57,37 +44,36 @@ pub struct Args {
     run: RunArgs,
 }
 
-pub fn run(mut args: Args) -> Result<u8, Failure> {
+pub fn run(args: Args) -> Result<u8, Failure> {
+    let mut request = args.run.request()?;
     if args.run.only_prints() {
-        args.run.exec |= !args.run.words.is_empty();
-        return super::run::run(args.run);
+        request.exec |= !request.words.is_empty();
+        return super::run::run_or_print(request, &args.run.print);
     }
-    if args.run.network.net.is_some() && args.from.is_none() {
+    if request.flags.settings.net.is_some() && args.from.is_none() {
         return Err(Failure::usage(
             "a trace opens the public internet, whatever --net says\ndrop --net, or use fence run",
         ));
     }
-    let (agreed, config) = (args.run.trust, args.run.config.clone());
-    let flagged = args.run.network.inspect.iter();
-    let flagged: Vec<_> = flagged.flat_map(|it| Inspected::parse(it)).collect();
+    let (agreed, config) = (request.trust, request.config.clone());
+    let flagged = request.flags.settings.inspect.clone();
     let mode = args.from.as_ref().map_or(Mode::Trace, |_| Mode::Look);
     let Resolved {
-        mut plan,
+        spec: mut plan,
         grants,
         learner,
         ..
-    } = resolve::resolve(args.run, mode)?;
+    } = resolve::resolve(request, mode)?;
     let project = std::env::current_dir().map_err(Failure::other)?;
     let (rules, options) = (plan.policy.rules().to_vec(), plan.policy.options());
     let tracing = Policy::tracing(rules, options).inspecting(plan.policy.inspected().to_vec());
     let given = std::mem::replace(&mut plan.policy, tracing);
-    let proxied = plan.sandbox.network.proxy.proxies()?.is_some();
+    let proxied = plan.network.proxy.proxies()?.is_some();
     let given = given.behind_proxy(proxied);
-    let policy_files = policy_edit::FILES.into_iter().map(PathBuf::from);
+    let policy_files = edit::FILES.into_iter().map(PathBuf::from);
     let policy_files: Vec<_> = policy_files.chain(config.clone()).collect();
-    let open = |path: PathBuf| {
-        open_output(&path, &plan.sandbox.files, &policy_files).map(|slot| (path, slot))
-    };
+    let open =
+        |path: PathBuf| open_output(&path, &plan.files, &policy_files).map(|slot| (path, slot));
     let own = || {
         own_policy(&project, config.as_deref(), options, &learner, &flagged)
             .map(|own| own.behind_proxy(proxied))
@@ -123,7 +109,7 @@ pub fn run(mut args: Args) -> Result<u8, Failure> {
         match seen.and_then(|seen| wishes.carry_out(&seen, succeeded)) {
             outcome if succeeded => finished.outcome = outcome,
             Ok(_) => say("note: the command did not succeed, so it may need more than this"),
-            Err(failure) => say(failure.message),
+            Err(failure) => say(failure),
         }
     }
     finished.exit()
@@ -138,13 +124,8 @@ fn has_traffic(run_dir: &Path) -> bool {
 
 /// The user trusted these grants, if at all, for a sandbox that contains them.
 fn ask_first(grants: &Grants, agreed: bool) -> Result<(), Failure> {
-    let beyond = grants.granted.iter().filter(|grant| grant.reaches_beyond);
-    let handed: String = beyond
-        .filter(|grant| {
-            HANDED_OVER
-                .iter()
-                .any(|start| grant.text.starts_with(start))
-        })
+    let handed: String = (grants.granted.iter())
+        .filter(|grant| grant.reach == Reach::HandsOver)
         .map(|grant| format!("\n  {}", grant.text))
         .collect();
     if handed.is_empty() || agreed {
@@ -207,25 +188,14 @@ fn own_policy(
     learner: &Learner,
     flagged: &[Inspected],
 ) -> Result<Policy, Failure> {
-    let mut layers = Layers {
-        project: config::project(project, config),
-        ..Layers::default()
-    };
+    let own = config::resolve::own_policy(project, config, learner)?;
     let options = Options {
         allow_private: options.allow_private,
         ..Options::default()
     };
-    let loaded = layers.load(options, paths::config_dir().as_deref());
-    let loaded = loaded.map_err(resolve::failure)?;
-    let mut rules = loaded.policy.rules().to_vec();
-    for wanted in loaded.learned.iter().filter(|it| !it.deny && !it.replaced) {
-        if let State::Pinned(pin) = learner.preset(wanted.probe)?.state()? {
-            rules.extend(pin.rules.into_iter().map(|(rule, _)| rule));
-        }
-    }
-    let mut inspected = loaded.policy.inspected().to_vec();
+    let mut inspected = own.inspected().to_vec();
     inspected.retain(|host| !flagged.contains(host));
-    Ok(Policy::new(rules, options).inspecting(inspected))
+    Ok(Policy::new(own.rules().to_vec(), options).inspecting(inspected))
 }
 
 /// A run comes before a file of the same name, which a sandbox could have left.

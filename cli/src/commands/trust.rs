@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 
 use crate::failure::Failure;
-use crate::{output, resolve, trust};
+use crate::{config, output, paths, trust};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -13,10 +13,8 @@ pub struct Args {
 }
 
 pub fn run(args: Args) -> Result<u8, Failure> {
-    let here = std::env::current_dir().map_err(|error| {
-        Failure::config(format_args!("cannot read the current directory: {error}"))
-    })?;
-    let grants = resolve::grants(&here, args.config.as_deref())?;
+    let here = paths::current_dir()?;
+    let grants = config::resolve::grants(&here, args.config.as_deref())?;
     output::say(trust::agree(&here, &grants)?);
     Ok(0)
 }

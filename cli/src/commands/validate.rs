@@ -1,12 +1,14 @@
 //! `fence validate`.
 
+mod explain;
+
 use std::path::PathBuf;
 
-use crate::args::{RunArgs, SandboxArgs};
-use crate::config::{self, values};
+use crate::args::{Selection, SettingFlags};
+use crate::config::settings::{Flag, agentfile};
 use crate::failure::Failure;
 use crate::output;
-use crate::resolve::{self, Mode};
+use crate::resolve::{self, Mode, Request};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -14,45 +16,49 @@ pub struct Args {
     #[arg(short, long, value_name = "FILE")]
     config: Option<PathBuf>,
 
-    /// Check the files together with this profile
-    #[arg(long, value_name = "NAME", value_parser = values::name)]
-    profile: Option<String>,
+    #[command(flatten)]
+    settings: SettingFlags<Profile>,
 
     /// Print the Agentfile's JSON Schema, for editors
     #[arg(long, exclusive = true)]
     schema: bool,
 }
 
+struct Profile;
+
+impl Selection for Profile {
+    fn has(flag: &Flag) -> bool {
+        flag.name == "--profile"
+    }
+
+    fn adapt(arg: clap::Arg) -> clap::Arg {
+        arg.help_heading(None)
+            .help("Check the files together with this profile")
+    }
+}
+
 pub fn run(args: Args) -> Result<u8, Failure> {
     if args.schema {
-        return output::print(config::schema());
+        return output::print(agentfile::schema());
     }
-    let args = RunArgs {
+    let request = Request {
         config: args.config,
-        sandbox: SandboxArgs {
-            profile: args.profile,
-            ..SandboxArgs::default()
-        },
-        ..RunArgs::default()
+        ..args.settings.request()?
     };
-    let resolved = resolve::resolve(args, Mode::Look)?;
+    let resolved = resolve::resolve(request, Mode::Look)?;
     if resolved.sources.is_empty() {
-        resolved.plan.sandbox.warnings.iter().for_each(output::warn);
+        resolved.spec.warnings.iter().for_each(output::warn);
         return Err(Failure::config(
             "there is no Agentfile or allow file to check\nfence init writes one",
         ));
     }
-    let mistakes = crate::files::mistakes(&resolved.plan.sandbox.files);
+    let mistakes = crate::files::mistakes(&resolved.spec.files);
     if !mistakes.is_empty() {
-        let lines: Vec<_> = mistakes.into_iter().map(|it| it.message).collect();
+        let lines: Vec<_> = mistakes.into_iter().map(|it| it.to_string()).collect();
         return Err(Failure::config(lines.join("\n")));
     }
-    let (matches, mut warnings) = crate::files::survey_redaction(&resolved.plan.sandbox.files)?;
-    warnings.extend(resolved.warnings());
-    // A preset that is still to be learned will allow something.
-    if !resolved.unlearned.is_empty() {
-        warnings.retain(|line| !line.starts_with("warning: no rule allows"));
-    }
+    let (matches, mut warnings) = crate::files::survey_redaction(&resolved.spec.files)?;
+    warnings.extend(explain::warnings(&resolved));
     warnings.iter().for_each(output::warn);
-    output::print(resolved.explain(&matches))
+    output::print(explain::explain(&resolved, &matches))
 }

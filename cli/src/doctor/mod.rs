@@ -77,7 +77,7 @@ pub fn examine(report: &mut Report, deep: bool) -> Result<u8, Failure> {
     let native = native::examine(report, &trial);
     let mut working: Vec<_> = native.then(|| "native".to_owned()).into_iter().collect();
     for engine in container::engines() {
-        let finding = engine.found.map_err(|failure| failure.message);
+        let finding = engine.found.map_err(|failure| failure.to_string());
         let name = engine.kind.to_string();
         if report.want(&name, finding.as_ref().map(describe).map_err(String::clone)) {
             working.push(name.clone());

@@ -14,7 +14,7 @@ use crate::backend::native::restricted;
 use crate::caps::Cap;
 use crate::identity::Identity;
 use crate::mount::Tree;
-use crate::sandbox::{Caps, Mount};
+use crate::spec::{Limits, Mount};
 
 /// Between them they load every kind of set and rule. Nothing is looked up or sent.
 const POLICIES: [(&str, &str, &str); 2] = [
@@ -100,7 +100,7 @@ fn try_cap(cap: Cap, trial: &Trial) -> Finding {
         Cap::Cpus => "0.5",
         Cap::Pids => "64",
     };
-    let defaults = Caps::default();
+    let defaults = Limits::default();
     let default = cap.shown(&defaults);
     match trial.sandbox(&format!("--net none --{} {value}", cap.name())) {
         Ok(()) => Ok(format!("enforced; the default is {default}")),

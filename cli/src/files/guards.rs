@@ -15,7 +15,7 @@ use super::untrusted;
 use crate::failure::Failure;
 use crate::output::shown;
 use crate::paths::{self, Route};
-use crate::sandbox::Mount;
+use crate::spec::Mount;
 
 /// The kernel allows 100,000 in a namespace, and a root caller's container has each twice.
 pub const MAX_MOUNTS: usize = 20_000;

@@ -14,7 +14,7 @@ use super::provided::{Provided, cannot_make};
 use crate::failure::Failure;
 use crate::output::{self, shown};
 use crate::runs;
-use crate::sandbox::{Home, Mount, Sandbox};
+use crate::spec::{Home, Mount, RunSpec};
 
 const VERSION: u64 = 1;
 const MAX_NAME: usize = 40;
@@ -30,7 +30,7 @@ pub struct HomeDir {
 }
 
 impl HomeDir {
-    pub fn open(sandbox: &Sandbox, state: &Path, provided: &Provided) -> Result<Self, Failure> {
+    pub fn open(sandbox: &RunSpec, state: &Path, provided: &Provided) -> Result<Self, Failure> {
         let owner = match &sandbox.files.workspace {
             Some(workspace) => &workspace.path,
             None => &sandbox.project,

@@ -38,7 +38,7 @@ pub use self::watch::Watch;
 use crate::environment::Variables;
 use crate::failure::Failure;
 use crate::paths;
-use crate::sandbox::{Files, Mount, Sandbox};
+use crate::spec::{Files, Mount, RunSpec};
 
 /// With a run's id, it names the file by which fence checks that an engine sees a directory.
 pub const PROBE: &str = "fence-probe-";
@@ -98,7 +98,7 @@ impl Layout {
     /// `host_paths` also shows the workspace where the host has it. Files made
     /// for the run go in `scratch`; without one this is a dry run, and nothing is made.
     pub fn plan(
-        sandbox: &Sandbox,
+        sandbox: &RunSpec,
         policy: &Policy,
         host_paths: bool,
         scratch: Option<&Path>,

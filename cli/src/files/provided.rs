@@ -8,7 +8,7 @@ use std::path::{Path, PathBuf};
 
 use crate::failure::Failure;
 use crate::output::shown;
-use crate::sandbox::Mount;
+use crate::spec::Mount;
 
 /// Where the sandbox has those that need no particular place.
 pub const PLACE: &str = "/.fence-run";

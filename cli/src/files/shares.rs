@@ -8,7 +8,7 @@ use fence_init::handover::{DIR, HOME};
 use super::{provided, untrusted};
 use crate::failure::Failure;
 use crate::output::shown;
-use crate::sandbox::{Files, Mount};
+use crate::spec::{Files, Mount};
 
 const PROJECT: &str = "/project";
 /// Nothing is mounted at, above or below these.

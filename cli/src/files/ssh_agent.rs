@@ -15,7 +15,7 @@ use nix::unistd::geteuid;
 use super::provided::{PLACE, Provided, cannot_make};
 use crate::failure::Failure;
 use crate::output::shown;
-use crate::sandbox::Mount;
+use crate::spec::Mount;
 
 pub const VARIABLE: &str = "SSH_AUTH_SOCK";
 const NAME: &str = "ssh-agent";

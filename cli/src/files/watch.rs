@@ -15,7 +15,7 @@ use super::{Layout, untrusted};
 use crate::failure::Failure;
 use crate::output::shown;
 use crate::paths::{self, Route};
-use crate::sandbox::Sandbox;
+use crate::spec::RunSpec;
 
 const POLICY_FILES: [&str; 3] = ["Agentfile", ".fence/allow", ".ai-sandbox/allow"];
 /// While the command runs, and again at its exit.
@@ -46,7 +46,7 @@ struct PolicyFile {
 }
 
 impl Watch {
-    pub fn start(sandbox: &Sandbox, layout: &Layout) -> Self {
+    pub fn start(sandbox: &RunSpec, layout: &Layout) -> Self {
         let workspace = sandbox.files.workspace.as_ref().map(|it| &it.path);
         let dirs: BTreeSet<_> = (workspace.into_iter())
             .chain([&sandbox.project])
@@ -83,7 +83,9 @@ impl Watch {
             None => {}
             Some(Ok(warnings)) => reports = warnings,
             Some(Err(failure)) if ended => {
-                reports.extend((failure.message.lines().next()).map(|it| format!("warning: {it}")));
+                reports.extend(
+                    (failure.to_string().lines().next()).map(|it| format!("warning: {it}")),
+                );
             }
             Some(Err(failure)) => {
                 self.redaction = None;

@@ -81,7 +81,7 @@ pub fn convert(
     all_ports: bool,
 ) -> Result<Imported, Failure> {
     let failed = |cause: String| Failure::config(format_args!("{file}: {cause}"));
-    let text = crate::config::text(bytes).map_err(|problem| failed(problem.to_string()))?;
+    let text = crate::config::files::text(bytes).map_err(|problem| failed(problem.to_string()))?;
     let format = format.map_or_else(|| detect(&text), Ok).map_err(failed)?;
     let mut found = match format {
         Format::SandboxRuntime => settings::read(&text),

@@ -9,20 +9,19 @@ use super::sidecar::SHARE;
 use super::{Cluster, Part, empty_volume, mount, unexpanded};
 use crate::failure::Failure;
 use crate::resolve::Resolved;
-use crate::sandbox::DEFAULT_SHM_SIZE;
 
 const PROJECT: &str = "/project";
 /// The other volumes' places.
 pub const TAKEN: [&str; 4] = [HOME, "/tmp", "/dev/shm", SHARE.1];
 
 pub fn part(resolved: &Resolved, cluster: &Cluster, env: Vec<Value>) -> Result<Part, Failure> {
-    let sandbox = &resolved.plan.sandbox;
+    let sandbox = &resolved.spec;
     let words = sandbox.argv.iter();
     let command: Vec<_> = words
         .map(|word| text(word, "a word of the command").map(unexpanded))
         .collect::<Result<_, _>>()?;
 
-    let shm = quantity(sandbox.caps.shm_size.unwrap_or(DEFAULT_SHM_SIZE));
+    let shm = quantity(sandbox.settings.shm_size());
     let mut volumes = vec![
         empty_volume("home"),
         empty_volume("tmp"),
@@ -53,14 +52,14 @@ pub fn part(resolved: &Resolved, cluster: &Cluster, env: Vec<Value>) -> Result<P
     }
 
     let limits = json!({
-        "memory": sandbox.caps.memory.map(quantity),
-        "cpu": sandbox.caps.cpus.map(|cores| format!("{}m", (cores * 1000.0).round())),
+        "memory": sandbox.settings.memory.map(quantity),
+        "cpu": sandbox.settings.cpus.map(|cores| format!("{}m", (cores * 1000.0).round())),
     });
-    let is_limited = sandbox.caps.memory.is_some() || sandbox.caps.cpus.is_some();
-    let terminal = sandbox.tty.filter(|wanted| *wanted);
+    let is_limited = sandbox.settings.memory.is_some() || sandbox.settings.cpus.is_some();
+    let terminal = sandbox.settings.tty.filter(|wanted| *wanted);
     let container = json!({
         "name": "agent",
-        "image": resolved.settings.image,
+        "image": resolved.spec.settings.image,
         "command": command,
         "env": env,
         "workingDir": directory,
@@ -73,7 +72,7 @@ pub fn part(resolved: &Resolved, cluster: &Cluster, env: Vec<Value>) -> Result<P
             "runAsGroup": cluster.uid,
             "capabilities": {"drop": ["ALL"]},
             "allowPrivilegeEscalation": false,
-            "readOnlyRootFilesystem": sandbox.hardening.read_only_root.then_some(true),
+            "readOnlyRootFilesystem": sandbox.settings.read_only_root().then_some(true),
         },
         "volumeMounts": mounts,
     });

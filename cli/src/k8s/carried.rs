@@ -5,46 +5,30 @@ use fence_core::rule::Host;
 
 use super::agent::TAKEN;
 use super::{Cluster, names};
-use crate::config::{Settings, Variable};
+use crate::config::settings::{Settings, Variable};
 use crate::failure::Failure;
 use crate::network::ProxyChoice;
 use crate::output::shown;
 use crate::resolve::Resolved;
-use crate::sandbox::{Home, Seccomp};
+use crate::spec::{Home, Seccomp};
+
+/// The settings that have been thought about for a pod. Any other is refused, so that a new one is never lost in silence.
+const JUDGED: [&str; 4] = [
+    // These go into the manifest.
+    "command args has_workspace mount_point writable at_project start_in_project net gate allow_private \
+     dns ca_certs inspect secrets read_only_root timeout tty memory cpus shm_size",
+    // These are judged with the files of a login, or mean something only with a build or with `ask`.
+    "profile mounts base_image packages build_script shared_image ask_timeout",
+    // A finished pod is kept in any case.
+    "keep",
+    // These are judged below.
+    "workspace backend image env redact home ssh_agent fail_on_deny ask log proxy publish \
+     no_new_privileges seccomp pids name labels",
+];
 
 /// Returns the remarks.
 pub fn check(resolved: &Resolved, cluster: &Cluster) -> Result<Vec<String>, Failure> {
-    // Every field is named, so that a new setting does not compile until it is judged here.
     let Settings {
-        // These go into the manifest, by way of the plan.
-        command: _,
-        args: _,
-        has_workspace: _,
-        mount_point: _,
-        writable: _,
-        at_project: _,
-        start_in_project: _,
-        net: _,
-        gate: _,
-        allow_private: _,
-        dns: _,
-        ca_certs: _,
-        inspect: _,
-        secrets: _,
-        read_only_root: _,
-        timeout: _,
-        tty: _,
-        // The plan has these with more: the files of a login, and those of learned presets.
-        profile: _,
-        mounts: _,
-        // They mean something only with another that is judged: a build, or `ask`.
-        base_image: _,
-        packages: _,
-        build_script: _,
-        shared_image: _,
-        ask_timeout: _,
-        // A finished pod is kept in any case.
-        keep: _,
         workspace,
         backend,
         image,
@@ -59,25 +43,26 @@ pub fn check(resolved: &Resolved, cluster: &Cluster) -> Result<Vec<String>, Fail
         publish,
         no_new_privileges,
         seccomp,
-        caps,
+        pids,
         name,
         labels,
-    } = &resolved.settings;
-    let (plan, files) = (&resolved.plan, &resolved.plan.sandbox.files);
+        ..
+    } = &resolved.spec.settings;
+    let (plan, files) = (&resolved.spec, &resolved.spec.files);
     let mut rules = plan.policy.rules().iter();
     let place = files.workspace.as_ref().map(|it| &it.mount_point);
 
     let mut refused = chosen([
         (
-            image.is_none() && !resolved.settings.builds(),
+            image.is_none() && !resolved.spec.settings.builds(),
             "a pod needs an image; name the agent's with --image",
         ),
         (
-            resolved.settings.builds(),
+            resolved.spec.settings.builds(),
             "a pod builds no image; run `fence build`, give the result to the cluster, and name it with --image",
         ),
         (
-            plan.sandbox.argv.is_empty(),
+            plan.argv.is_empty(),
             "there is no command to run; put it after --, or set agent.command",
         ),
         (
@@ -113,6 +98,18 @@ pub fn check(resolved: &Resolved, cluster: &Cluster) -> Result<Vec<String>, Fail
             "the workspace's mount point is one of the pod's own; choose another",
         ),
     ]);
+    let is_judged = |name: &&str| {
+        JUDGED
+            .iter()
+            .flat_map(|names| names.split(' '))
+            .any(|it| it == *name)
+    };
+    let unjudged = resolved
+        .spec
+        .settings
+        .given()
+        .filter(|name| !is_judged(name));
+    refused.extend(unjudged.map(|name| format!("a pod cannot take the setting {name}; drop it")));
     refused.extend(resolved.unlearned.iter().map(|name| {
         format!("preset:{name} is not learned yet, and a pod learns nothing; run `fence presets pin {name}`")
     }));
@@ -123,8 +120,8 @@ pub fn check(resolved: &Resolved, cluster: &Cluster) -> Result<Vec<String>, Fail
         return Err(Failure::config(refused.join("\n")));
     }
 
-    let has_own_proxy = plan.sandbox.network.proxy == ProxyChoice::Host
-        && !matches!(ProxyChoice::Host.proxies(), Ok(None));
+    let has_own_proxy =
+        plan.network.proxy == ProxyChoice::Host && !matches!(ProxyChoice::Host.proxies(), Ok(None));
     let mut remarks = chosen([
         (
             files.workspace.is_some() && cluster.workspace_claim.is_none(),
@@ -155,7 +152,7 @@ pub fn check(resolved: &Resolved, cluster: &Cluster) -> Result<Vec<String>, Fail
             "warning: --publish opens nothing; `kubectl port-forward` reaches the agent's ports",
         ),
         (
-            caps.pids.is_some(),
+            pids.is_some(),
             "warning: --pids is not applied; the kubelet's podPidsLimit caps a pod's processes",
         ),
         (

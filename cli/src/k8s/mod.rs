@@ -36,7 +36,7 @@ pub struct Cluster {
     pub from_secret: Option<String>,
 
     /// The PersistentVolumeClaim that is the workspace [default: an empty directory]
-    #[arg(long, value_name = "NAME", value_parser = object_name, conflicts_with = "no_cwd")]
+    #[arg(long, value_name = "NAME", value_parser = object_name, conflicts_with = "--no-cwd")]
     pub workspace_claim: Option<String>,
 
     /// The agent's user and group id
@@ -58,24 +58,24 @@ struct Part {
 }
 
 pub fn manifest(resolved: &Resolved, cluster: &Cluster) -> Result<Manifest, Failure> {
-    let sandbox = &resolved.plan.sandbox;
+    let sandbox = &resolved.spec;
     let mut remarks = carried::check(resolved, cluster)?;
-    let name = sandbox.name.as_deref().unwrap_or(DEFAULT_NAME);
+    let name = sandbox.settings.name.as_deref().unwrap_or(DEFAULT_NAME);
     let secret = cluster.from_secret.as_deref().unwrap_or(name);
-    let policy = Policy::new(&resolved.plan, name)?;
+    let policy = Policy::new(&resolved.spec, name)?;
     let (own, theirs) = (
-        variables::of_sidecar(&resolved.plan),
+        variables::of_sidecar(&resolved.spec),
         variables::of_agent(resolved)?,
     );
     remarks.extend(variables::remarks(&own, &theirs, secret));
-    let sidecar = sidecar::part(&resolved.plan, cluster, &policy, own.entries(secret));
+    let sidecar = sidecar::part(&resolved.spec, cluster, &policy, own.entries(secret));
     let agent = agent::part(resolved, cluster, theirs.entries(secret))?;
 
     let mut labels = BTreeMap::from([
         ("app.kubernetes.io/managed-by", "fence"),
         ("app.kubernetes.io/instance", name),
     ]);
-    labels.extend((sandbox.labels.iter()).map(|(key, value)| (&**key, &**value)));
+    labels.extend((sandbox.settings.labels.iter()).map(|(key, value)| (&**key, &**value)));
     let metadata =
         |name: &str| json!({"name": name, "namespace": cluster.namespace, "labels": labels});
     let config_map = json!({
@@ -108,7 +108,7 @@ pub fn manifest(resolved: &Resolved, cluster: &Cluster) -> Result<Manifest, Fail
         "metadata": metadata(name),
         "spec": {
             "backoffLimit": 0,
-            "activeDeadlineSeconds": sandbox.timeout.map(|it| it.as_millis().div_ceil(1000) as u64),
+            "activeDeadlineSeconds": sandbox.settings.timeout.map(|it| it.as_millis().div_ceil(1000) as u64),
             "template": {"metadata": {"labels": labels}, "spec": pod},
         },
     });

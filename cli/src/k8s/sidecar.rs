@@ -9,9 +9,9 @@ use sha2::{Digest, Sha256};
 
 use super::{Cluster, Part, empty_volume, mount, unexpanded};
 use crate::failure::Failure;
-use crate::launch::Plan;
 use crate::network::ProxyChoice;
 use crate::own_image::BINARY;
+use crate::spec::RunSpec;
 
 /// The volume that the sidecar writes and the agent reads, and where both have it.
 pub const SHARE: (&str, &str) = ("share", "/run/fence");
@@ -36,11 +36,11 @@ pub struct Policy {
 }
 
 impl Policy {
-    pub fn new(plan: &Plan, job: &str) -> Result<Self, Failure> {
+    pub fn new(plan: &RunSpec, job: &str) -> Result<Self, Failure> {
         let rules = plan.policy.rules().iter().map(|rule| format!("{rule}\n"));
         let files = [
             (RULES, rules.collect()),
-            (AUTHORITIES, plan.sandbox.network.authorities()),
+            (AUTHORITIES, plan.network.authorities()),
         ];
         let files: BTreeMap<_, _> = files.into_iter().filter(|it| !it.1.is_empty()).collect();
         if files.values().map(String::len).sum::<usize>() > MAX_CONFIG_MAP {
@@ -54,7 +54,7 @@ impl Policy {
     }
 }
 
-pub fn part(plan: &Plan, cluster: &Cluster, policy: &Policy, env: Vec<Value>) -> Part {
+pub fn part(plan: &RunSpec, cluster: &Cluster, policy: &Policy, env: Vec<Value>) -> Part {
     let args: Vec<_> = (flags(plan, policy).iter().map(|it| unexpanded(it))).collect();
     let container = json!({
         "name": "fence",
@@ -92,8 +92,8 @@ pub fn part(plan: &Plan, cluster: &Cluster, policy: &Policy, env: Vec<Value>) ->
     Part { container, volumes }
 }
 
-fn flags(plan: &Plan, policy: &Policy) -> Vec<String> {
-    let (options, network) = (plan.policy.options(), &plan.sandbox.network);
+fn flags(plan: &RunSpec, policy: &Policy) -> Vec<String> {
+    let (options, network) = (plan.policy.options(), &plan.network);
     let mut flags = vec![format!("--share={}", SHARE.1)];
     for (flag, file) in [("--allow-file", RULES), ("--ca-cert", AUTHORITIES)] {
         if policy.files.contains_key(file) {

@@ -10,11 +10,12 @@ use super::agent::text;
 use super::names::is_key;
 use super::sidecar::{BUNDLE, SHARE};
 use super::unexpanded;
-use crate::config::{Unset, Variable, shown_name};
+use crate::config::settings::{Unset, Variable, shown_name};
+use crate::config::values::is_proxy_variable;
 use crate::failure::Failure;
-use crate::launch::Plan;
-use crate::network::{ProxyChoice, TRUST_VARIABLES, is_proxy_variable};
+use crate::network::{ProxyChoice, TRUST_VARIABLES};
 use crate::resolve::Resolved;
+use crate::spec::RunSpec;
 
 /// The Secret's key for the URL of a proxy that has a password. No variable has such a name.
 const PROXY_KEY: &str = "fence.proxy";
@@ -60,30 +61,30 @@ impl Variables {
     }
 }
 
-pub fn of_sidecar(plan: &Plan) -> Variables {
+pub fn of_sidecar(plan: &RunSpec) -> Variables {
     let mut all = Variables::default();
-    for secret in &plan.sandbox.network.secrets {
+    for secret in &plan.network.secrets {
         all.refer(&secret.variable, &secret.variable, false);
     }
-    if matches!(&plan.sandbox.network.proxy, ProxyChoice::Named(it) if it.credentials.is_some()) {
+    if matches!(&plan.network.proxy, ProxyChoice::Named(it) if it.credentials.is_some()) {
         all.refer("ALL_PROXY", PROXY_KEY, false);
     }
     all
 }
 
 pub fn of_agent(resolved: &Resolved) -> Result<Variables, Failure> {
-    let sandbox = &resolved.plan.sandbox;
+    let sandbox = &resolved.spec;
     let mut all = Variables::default();
     for (name, value) in [("HOME", HOME), ("USER", USER), ("LOGNAME", USER)] {
         all.set(name, value);
     }
-    if !sandbox.network.ca_certs.is_empty() || resolved.plan.policy.is_inspecting() {
+    if !sandbox.network.ca_certs.is_empty() || resolved.spec.policy.is_inspecting() {
         for name in TRUST_VARIABLES {
             all.set(name, format!("{}/{BUNDLE}", SHARE.1));
         }
     }
     let passes_proxy = sandbox.network.proxy == ProxyChoice::None;
-    for variable in &resolved.settings.env {
+    for variable in &resolved.spec.settings.env {
         match variable {
             Variable::Set(name, value) => {
                 let name = checked(name)?;
@@ -115,18 +116,13 @@ pub fn of_agent(resolved: &Resolved) -> Result<Variables, Failure> {
 
 /// The caller's shell may have expanded a secret into what is to be printed.
 fn refuse_copies(resolved: &Resolved, all: &Variables, secret: &str) -> Result<(), Failure> {
-    let written = (resolved.settings.env.iter()).filter_map(|variable| match variable {
+    let written = (resolved.spec.settings.env.iter()).filter_map(|variable| match variable {
         Variable::Set(name, value) if name == secret => value.to_str().map(str::to_owned),
         _ => None,
     });
     let values = written.chain(std::env::var(secret));
     let values: Vec<_> = values.filter(|it| it.len() >= MIN_DISTINCT).collect();
-    let words = resolved
-        .plan
-        .sandbox
-        .argv
-        .iter()
-        .filter_map(|it| it.to_str());
+    let words = resolved.spec.argv.iter().filter_map(|it| it.to_str());
     let texts = all.0.iter().filter_map(|(name, source)| match source {
         Source::Text(text) if name != secret => Some(text.as_str()),
         _ => None,

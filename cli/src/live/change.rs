@@ -9,13 +9,13 @@ use fence_core::rule::{Entry, Host, Rule};
 use fence_core::verdict::{Reason, RuleText};
 use fence_protocol::control::{Request, Response};
 
-use crate::args::RunArgs;
-use crate::config::{self, Layers, Loaded};
+use crate::config::edit::{self, Addition};
+use crate::config::layers::{self, Layers, load_rules};
+use crate::config::rules::RuleList;
 use crate::failure::Failure;
 use crate::output::{self, shown};
-use crate::policy_edit::{self, Addition};
 use crate::runs::Found;
-use crate::{learned, live, paths};
+use crate::{live, paths, probe, resolve};
 
 /// How many rules a message names.
 const MAX_NAMED: usize = 5;
@@ -41,7 +41,12 @@ pub struct Args {
 
 pub fn run(args: Args, deny: bool) -> Result<u8, Failure> {
     let here = live::here()?;
-    let loaded = parse(&args.rules, deny, &here)?;
+    let list = if deny {
+        RuleList::Deny
+    } else {
+        RuleList::Allow
+    };
+    let loaded = load_rules(args.rules.iter().map(|it| list.entries(it)).collect())?;
     let (mut rules, entries) = (loaded.policy.rules().to_vec(), entries(&args.rules, deny));
     let found = live::find(args.run.as_deref())?;
     let live = found.as_ref().filter(|run| run.scratch.is_some());
@@ -54,10 +59,10 @@ pub fn run(args: Args, deny: bool) -> Result<u8, Failure> {
             "{why_not}\nname a live one with --run (`fence ps` lists them), or pass --save to change the project's policy"
         )));
     }
-    loaded.remarks.iter().for_each(output::say);
+    loaded.remarks.iter().for_each(resolve::tell);
 
     if let Some(run) = live {
-        rules.extend(learned::live::rules(&loaded.learned, run)?);
+        rules.extend(probe::live::rules(&loaded.learned, run)?);
         // A learned preset with no client has said that it adds nothing.
         if !rules.is_empty() || loaded.learned.is_empty() {
             let cut = add(run, rules.clone())?;
@@ -86,12 +91,12 @@ pub fn run(args: Args, deny: bool) -> Result<u8, Failure> {
                 "note: {why_not}, so this holds from the next run"
             ));
         }
-        let mut layers = Layers {
-            user: config::user(paths::config_dir().as_deref(), project),
-            project: config::project(project, config.as_deref()),
+        let layers = Layers {
+            user: layers::user(paths::config_dir().as_deref(), project),
+            project: layers::project(project, config.as_deref()),
             ..Layers::default()
         };
-        if let Ok(saved) = load(&mut layers) {
+        if let Ok(saved) = layers.load(Options::default(), paths::config_dir().as_deref()) {
             warn_of_beaten(&rules, saved.policy.rules().to_vec(), "in the saved policy");
         }
     }
@@ -112,29 +117,11 @@ pub fn save(project: &Path, config: Option<&Path>, entries: &[String]) -> Result
         entry: entry.clone(),
         comment: None,
     };
-    policy_edit::add(
+    edit::add(
         project,
         config,
         &entries.iter().map(addition).collect::<Vec<_>>(),
     )
-}
-
-/// Through the flags' own code, so that the grammar and the errors are theirs.
-fn parse(words: &[String], deny: bool, here: &Path) -> Result<Loaded, Failure> {
-    let mut args = RunArgs::default();
-    match deny {
-        true => args.network.deny = words.to_vec(),
-        false => args.network.allow = words.to_vec(),
-    }
-    load(&mut Layers {
-        flags: config::flags(&args, here),
-        ..Layers::default()
-    })
-}
-
-fn load(layers: &mut Layers) -> Result<Loaded, Failure> {
-    let loaded = layers.load(Options::default(), paths::config_dir().as_deref());
-    loaded.map_err(crate::resolve::failure)
 }
 
 /// What was written, in its canonical spelling, with presets left whole. It has been parsed once already.

@@ -3,8 +3,8 @@
 use super::start::Container;
 use crate::backend::{Driver, needs_linux};
 use crate::failure::Failure;
-use crate::launch::Plan;
+use crate::spec::RunSpec;
 
-pub fn open(_: &Plan, _: Container) -> Result<Box<dyn Driver>, Failure> {
+pub fn open(_: &RunSpec, _: Container) -> Result<Box<dyn Driver>, Failure> {
     Err(needs_linux("netd outside a container"))
 }

@@ -2,8 +2,8 @@
 
 use super::Driver;
 use crate::failure::Failure;
-use crate::launch::Plan;
+use crate::spec::RunSpec;
 
-pub fn open(_: &Plan) -> Result<Box<dyn Driver>, Failure> {
+pub fn open(_: &RunSpec) -> Result<Box<dyn Driver>, Failure> {
     Err(super::needs_linux("the native backend"))
 }

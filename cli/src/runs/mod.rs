@@ -30,9 +30,9 @@ pub use self::list::{Found, Status, find, list};
 pub use self::record::{Record, masked_command};
 pub use self::remove::remove_tree;
 use crate::failure::Failure;
-use crate::launch::Plan;
 use crate::output::{self, shown};
 use crate::paths;
+use crate::spec::RunSpec;
 
 const RUNS: &str = "runs";
 const LIVE: &str = "live";
@@ -91,7 +91,7 @@ pub fn is_live(id: &str) -> bool {
 
 impl Run {
     /// `amend` adds to the record what the plan does not say.
-    pub fn begin(plan: &Plan, amend: impl FnOnce(&mut Record)) -> Result<Self, Failure> {
+    pub fn begin(plan: &RunSpec, amend: impl FnOnce(&mut Record)) -> Result<Self, Failure> {
         let state = state_dir()?;
         let unwritable = |error: io::Error| {
             Failure::other(format_args!(
@@ -106,13 +106,13 @@ impl Run {
         if sweep(&live) > 0 {
             prune::to_limits(&state);
         }
-        if let Some(name) = &plan.sandbox.name {
+        if let Some(name) = &plan.settings.name {
             check_name_is_free(&state, name)?;
         }
         Self::create(&state, plan, amend).map_err(unwritable)
     }
 
-    fn create(state: &Path, plan: &Plan, amend: impl FnOnce(&mut Record)) -> io::Result<Self> {
+    fn create(state: &Path, plan: &RunSpec, amend: impl FnOnce(&mut Record)) -> io::Result<Self> {
         let id = random_id()?;
         let (dir, scratch) = (state.join(RUNS).join(&id), state.join(LIVE).join(&id));
         // The lock comes before the record, so that no reader takes a new run for a killed one.

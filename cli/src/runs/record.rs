@@ -13,9 +13,8 @@ use serde::{Deserialize, Serialize};
 
 use super::process::Identity;
 use crate::backend::{Backend, ImageSource};
-use crate::launch::Plan;
 use crate::output::shown;
-use crate::sandbox::{Home, Sandbox};
+use crate::spec::{Home, RunSpec};
 
 const VERSION: u32 = 1;
 const FILE: &str = "record.json";
@@ -87,8 +86,8 @@ pub struct Caps {
 }
 
 impl Record {
-    pub fn new(id: &str, plan: &Plan) -> Self {
-        let sandbox = &plan.sandbox;
+    pub fn new(id: &str, plan: &RunSpec) -> Self {
+        let sandbox = &plan;
         let (backend, image) = match &plan.backend {
             Backend::Native => ("native".to_owned(), None),
             Backend::Container(spec) => (
@@ -103,8 +102,8 @@ impl Record {
         Self {
             version: VERSION,
             id: id.to_owned(),
-            name: sandbox.name.clone(),
-            labels: sandbox.labels.clone(),
+            name: sandbox.settings.name.clone(),
+            labels: sandbox.settings.labels.clone(),
             project: text(&sandbox.project),
             config: sandbox.config.as_ref().map(text),
             backend,
@@ -120,11 +119,11 @@ impl Record {
             },
             variables: sandbox.env.keys().map(text).collect(),
             caps: Caps {
-                memory: sandbox.caps.memory,
-                cpus: sandbox.caps.cpus,
-                pids: sandbox.caps.pids,
-                shm_size: sandbox.caps.shm_size,
-                timeout_seconds: sandbox.timeout.map(|limit| limit.as_secs_f64()),
+                memory: sandbox.settings.memory,
+                cpus: sandbox.settings.cpus,
+                pids: sandbox.settings.pids,
+                shm_size: sandbox.settings.shm_size,
+                timeout_seconds: sandbox.settings.timeout.map(|limit| limit.as_secs_f64()),
             },
             process: Identity::own(),
             started: now(),
@@ -192,7 +191,7 @@ impl Record {
 }
 
 /// With `${NAME}` for a variable's value, which the caller's shell may have put in a word.
-pub fn masked_command(sandbox: &Sandbox) -> Vec<String> {
+pub fn masked_command(sandbox: &RunSpec) -> Vec<String> {
     let mut secrets: Vec<_> = (sandbox.env.iter())
         .filter(|(_, value)| value.len() >= MIN_SECRET)
         .map(|(name, value)| (text(value), format!("${{{}}}", text(name))))
@@ -220,7 +219,7 @@ fn without_password(word: String) -> String {
     hidden().unwrap_or(word)
 }
 
-fn policy(plan: &Plan) -> Policy {
+fn policy(plan: &RunSpec) -> Policy {
     let (options, rules) = (plan.policy.options(), plan.policy.rules());
     let net = match options.net {
         Net::Allow => "allow",
@@ -239,7 +238,7 @@ fn policy(plan: &Plan) -> Policy {
     }
 }
 
-fn mounts(sandbox: &Sandbox) -> Vec<Mount> {
+fn mounts(sandbox: &RunSpec) -> Vec<Mount> {
     let mount = |source: &Path, target: &Path, writable| Mount {
         source: text(source),
         target: text(target),

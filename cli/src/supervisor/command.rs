@@ -13,7 +13,7 @@ use nix::sys::signal::Signal;
 use crate::backend::{Init, Started};
 use crate::failure::Failure;
 use crate::files::{Layout, Watch};
-use crate::sandbox::{Sandbox, Seccomp};
+use crate::spec::{RunSpec, Seccomp};
 use crate::wrapper::{self, Interrupt, Master, Signals, Streams, Terminal};
 use crate::{environment, inside, output};
 
@@ -47,11 +47,11 @@ impl Command {
     /// Tells init what to run, and returns once the network rules are in place.
     pub fn hand_over(
         started: Started,
-        sandbox: &Sandbox,
+        sandbox: &RunSpec,
         layout: &Layout,
         ignored_signals: Vec<i32>,
     ) -> Result<Self, Failure> {
-        let mut streams = Streams::inspect(sandbox.tty)?;
+        let mut streams = Streams::inspect(sandbox.settings.tty)?;
         let mut provided = started.env;
         provided.extend(layout.env.clone());
         let env = environment::compose(provided, &sandbox.env, &layout.cwd);
@@ -66,8 +66,8 @@ impl Command {
             umask: wrapper::umask(),
             ignored_signals,
             streams: streams.kinds(),
-            no_new_privileges: sandbox.hardening.no_new_privileges,
-            seccomp: sandbox.hardening.seccomp != Seccomp::Unconfined,
+            no_new_privileges: sandbox.settings.no_new_privileges(),
+            seccomp: sandbox.settings.seccomp() != Seccomp::Unconfined,
             network: Network {
                 own_v4: ruleset::OWN_V4,
                 own_v6: ruleset::OWN_V6,
@@ -102,8 +102,8 @@ impl Command {
             init,
             streams,
             files,
-            timeout: sandbox.timeout,
-            is_guarded: sandbox.timeout.is_some() || !sandbox.files.redact.is_empty(),
+            timeout: sandbox.settings.timeout,
+            is_guarded: sandbox.settings.timeout.is_some() || !sandbox.files.redact.is_empty(),
             started: Instant::now(),
             master: master.map(|file| Master::new(file, started.screen)),
             terminal: None,

@@ -21,8 +21,8 @@ use self::netd_setup::Network;
 use crate::backend::{self, Blueprint, Driver};
 use crate::failure::Failure;
 use crate::files::Layout;
-use crate::launch::Plan;
 use crate::runs::{Record, Run};
+use crate::spec::RunSpec;
 use crate::wrapper::{self, Interrupt};
 use crate::{output, summary};
 
@@ -48,14 +48,14 @@ impl Finished {
 }
 
 /// Runs a command in a new sandbox. Once a process: the run takes over stdin and stdout.
-pub fn run(plan: &Plan) -> Result<Finished, Failure> {
+pub fn run(plan: &RunSpec) -> Result<Finished, Failure> {
     supervise(plan, |_| {}, |run| backend::open(plan, run))
 }
 
 /// `describe` adds to the run's record what the settings do not say. `open` gives the backend, and
 /// the files that the sandbox is to see.
 pub fn supervise<'a>(
-    plan: &Plan,
+    plan: &RunSpec,
     describe: impl FnOnce(&mut Record),
     open: impl FnOnce(&Run) -> Result<(Box<dyn Driver + 'a>, Layout), Failure>,
 ) -> Result<Finished, Failure> {
@@ -95,7 +95,7 @@ pub fn supervise<'a>(
 }
 
 struct Supervisor<'a, 'r> {
-    plan: &'r Plan,
+    plan: &'r RunSpec,
     run: &'r Run,
     backend: Box<dyn Driver + 'a>,
     layout: Layout,
@@ -119,7 +119,7 @@ impl Supervisor<'_, '_> {
         }
         // No thread may run before this, since the native backend forks.
         let started = self.backend.start(Blueprint {
-            sandbox: &plan.sandbox,
+            sandbox: plan,
             layout: &self.layout,
             run,
             resolv_conf: &self.network.resolv_conf,
@@ -129,8 +129,8 @@ impl Supervisor<'_, '_> {
         let mut warnings = self.layout.warnings.clone();
         if let Some(mut started) = started {
             warnings.splice(0..0, std::mem::take(&mut started.warnings));
-            warnings.extend((plan.sandbox.network.publish.iter()).filter_map(|it| it.warning()));
-            let command = Command::hand_over(started, &plan.sandbox, &self.layout, ignored_signals);
+            warnings.extend((plan.network.publish.iter()).filter_map(|it| it.warning()));
+            let command = Command::hand_over(started, plan, &self.layout, ignored_signals);
             self.command = Some(command?);
         }
         output::debug("the network rules are in place");
@@ -207,7 +207,7 @@ impl Supervisor<'_, '_> {
 
         journal.hold(true);
         if let (Err(failure), Some(_)) = (&outcome, &self.command) {
-            journal.record(&failure.message);
+            journal.record(&failure.to_string());
         }
         let interrupt = self.command.as_mut().and_then(Command::release_terminal);
         let has_command = self.command.is_some();
@@ -219,13 +219,13 @@ impl Supervisor<'_, '_> {
 
         let Network { mut netd, log, .. } = self.network;
         let refused = netd.sum_up();
-        if matches!(outcome, Ok(0)) && self.plan.fail_on_deny && refused.total > 0 {
+        if matches!(outcome, Ok(0)) && self.plan.settings.fail_on_deny() && refused.total > 0 {
             outcome = Ok(exit::FOUND_SOMETHING);
         }
         drop(log);
         journal.leave_netd();
         let netd_failure = netd.finish(code_of(&outcome));
-        if !self.plan.quiet || self.plan.fail_on_deny {
+        if !self.plan.quiet || self.plan.settings.fail_on_deny() {
             output::say(summary::describe(&refused, &self.run.id));
         }
         drop(self.backend);

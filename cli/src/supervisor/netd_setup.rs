@@ -11,11 +11,11 @@ use crate::backend::Driver;
 use crate::event_log::{self, RunLog};
 use crate::failure::Failure;
 use crate::files::Layout;
-use crate::launch::Plan;
 use crate::netd::Netd;
 use crate::output::shown;
 use crate::resolver::ResolverWatch;
 use crate::runs::Run;
+use crate::spec::RunSpec;
 use crate::{inside, network};
 
 pub struct Network {
@@ -39,12 +39,12 @@ struct Unsent {
 impl Network {
     /// The directory in which netd keeps its status file joins the layout.
     pub fn start(
-        plan: &Plan,
+        plan: &RunSpec,
         run: &Run,
         backend: &dyn Driver,
         layout: &mut Layout,
     ) -> Result<Self, Failure> {
-        let (policy, settings) = (&plan.policy, &plan.sandbox.network);
+        let (policy, settings) = (&plan.policy, &plan.network);
         let place = backend.netd_place();
         let proxies = match policy.options().net {
             Net::None => None,
@@ -70,7 +70,7 @@ impl Network {
         let (log, mut descriptors) = open_own()
             .context(format_args!("cannot write to {}", shown(&run.scratch)))
             .map_err(Failure::other)?;
-        if let Some(path) = &plan.log {
+        if let Some(path) = &plan.settings.log {
             descriptors.push(event_log::open(path, layout)?.into());
         }
 

@@ -1,14 +1,11 @@
 //! The fixed presets, as this user's runs would expand them.
 
-use std::path::Path;
-
 use fence_core::name::Name;
-use fence_core::policy::{Options, Policy};
+use fence_core::policy::Policy;
 use fence_core::rule::{Host, Rule};
 
-use crate::args::RunArgs;
-use crate::config::{self, Layers};
-use crate::paths;
+use crate::config::layers::load_rules;
+use crate::config::rules::RuleList;
 
 const TELEMETRY: &str = "telemetry";
 /// A preset stands in for no fewer lines than this.
@@ -20,13 +17,7 @@ impl Presets {
     /// One that the user has replaced with a broken file is left out.
     pub fn load() -> Self {
         let load = |name: &'static str| {
-            let mut args = RunArgs::default();
-            args.network.preset.push(name.to_owned());
-            let mut layers = Layers {
-                flags: config::flags(&args, Path::new("/")),
-                ..Layers::default()
-            };
-            let loaded = layers.load(Options::default(), paths::config_dir().as_deref());
+            let loaded = load_rules(vec![RuleList::Presets.entries(name)]);
             Some((name, loaded.ok()?.policy))
         };
         let fixed = fence_presets::names().filter(|name| !fence_presets::REGISTRIES.contains(name));

@@ -10,9 +10,9 @@ use fence_init::exit;
 
 use super::suggest::{Suggestion, suggest};
 use super::{Presets, Seen, report};
+use crate::config::edit::{self, Addition, Slot};
 use crate::failure::Failure;
 use crate::output::{say, shown};
-use crate::policy_edit::{self, Addition, Slot};
 
 /// All of it is settled before the command can change anything.
 pub struct Wishes {
@@ -81,7 +81,7 @@ impl Wishes {
             comment: Some(line.comment),
         });
         let additions: Vec<_> = additions.collect();
-        let file = policy_edit::add(&self.project, self.config.as_deref(), &additions)?;
+        let file = edit::add(&self.project, self.config.as_deref(), &additions)?;
         let file = file.strip_prefix(&self.project).unwrap_or(&file);
         say(format_args!("added to {}:\n{added}", shown(file)));
         for host in hosts {

@@ -83,7 +83,7 @@ impl Watch<'_> {
         self.board.trouble = answer
             .as_ref()
             .err()
-            .map(|it| it.message.replace('\n', "; "));
+            .map(|it| it.to_string().replace('\n', "; "));
         match answer {
             Ok(Response::Questions { asking, questions }) => self.board.ask(asking, questions),
             _ => self.board.ask(self.board.asking, Vec::new()),
@@ -126,7 +126,7 @@ impl Watch<'_> {
         let rules = self.board.rules_for(&id).to_vec();
         self.message = match self.apply(&id, &rules, answer) {
             Ok(message) => message,
-            Err(failure) => failure.message.replace('\n', "; "),
+            Err(failure) => failure.to_string().replace('\n', "; "),
         };
     }
 
@@ -163,7 +163,7 @@ impl Watch<'_> {
                     Err(failure) => {
                         format!(
                             "Allowed, but not saved: {}",
-                            failure.message.replace('\n', "; ")
+                            failure.to_string().replace('\n', "; ")
                         )
                     }
                 }

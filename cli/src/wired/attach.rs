@@ -15,10 +15,10 @@ use super::session::Site;
 use super::target::Target;
 use crate::backend::NetdPlace;
 use crate::failure::Failure;
-use crate::launch::Plan;
 use crate::output;
 use crate::resolver::ResolverWatch;
 use crate::runs::Run;
+use crate::spec::RunSpec;
 
 /// `docker restart` shows a stopped container for a moment.
 const WAIT_FOR_RESTART: Duration = Duration::from_secs(10);
@@ -27,7 +27,7 @@ const ASK_ENGINE_EVERY: Duration = Duration::from_secs(1);
 const MAX_NAMED: usize = 4;
 
 pub struct Attached<'a> {
-    plan: &'a Plan,
+    plan: &'a RunSpec,
     target: &'a Target,
     asked: Instant,
     stopped: Option<Instant>,
@@ -60,8 +60,8 @@ pub fn check_powers(target: &Target, insisted: bool) -> Result<(), Failure> {
 }
 
 /// Refuses a target with forwarded ports that the ruleset cannot shut, unless `insisted`.
-pub fn check_forwarding(target: &Target, plan: &Plan, insisted: bool) -> Result<(), Failure> {
-    let published = Vec::from_iter(plan.sandbox.network.publish.iter().map(|it| it.port));
+pub fn check_forwarding(target: &Target, plan: &RunSpec, insisted: bool) -> Result<(), Failure> {
+    let published = Vec::from_iter(plan.network.publish.iter().map(|it| it.port));
     let describe = |forward| {
         format!(
             "{}: {forward}, which fence can neither shut nor log",
@@ -89,7 +89,7 @@ fn refuse_for(mut reasons: Vec<String>, cure: &str, insisted: bool) -> Result<()
 }
 
 impl<'a> Attached<'a> {
-    pub fn new(plan: &'a Plan, target: &'a Target) -> Self {
+    pub fn new(plan: &'a RunSpec, target: &'a Target) -> Self {
         Self {
             plan,
             target,
@@ -110,7 +110,7 @@ impl<'a> Attached<'a> {
     /// The resolvers to ask from inside. With none, netd asks the host's, from the host.
     /// They are never the container's /etc/resolv.conf, which its root can rewrite.
     fn servers(&self) -> Vec<IpAddr> {
-        let named = &self.plan.sandbox.network.dns;
+        let named = &self.plan.network.dns;
         match self.container().filter(|_| named.is_empty()) {
             None => named.clone(),
             Some(container) if container.has_engines_resolver() => vec![ENGINE_RESOLVER],
@@ -144,8 +144,7 @@ impl<'a> Attached<'a> {
             // The fence needs no engine, so it stays.
             Err(failure) => {
                 if !std::mem::replace(&mut self.engine_is_silent, true) {
-                    let cause = failure.message;
-                    output::warn(format_args!("{cause}; a restart of {name} may go unseen"));
+                    output::warn(format_args!("{failure}; a restart of {name} may go unseen"));
                 }
                 return Ok(true);
             }

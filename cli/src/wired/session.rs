@@ -13,9 +13,9 @@ use super::keeper::Keeper;
 use crate::backend::{Blueprint, Driver, NetdPlace, Started};
 use crate::failure::Failure;
 use crate::files::Layout;
-use crate::launch::Plan;
 use crate::paths::Route;
 use crate::runs::{Record, Run};
+use crate::spec::RunSpec;
 use crate::{output, supervisor};
 
 /// What differs between an attached namespace and a sidecar's own.
@@ -35,7 +35,7 @@ pub trait Site<'a> {
 }
 
 /// Holds the fence until a signal or a failure. Either way the namespace stays shut.
-pub fn hold<'a>(plan: &'a Plan, site: impl Site<'a> + 'a) -> Result<u8, Failure> {
+pub fn hold<'a>(plan: &'a RunSpec, site: impl Site<'a> + 'a) -> Result<u8, Failure> {
     // A blocked signal is delivered even if it is ignored, which would undo `nohup`.
     let ignored = crate::wrapper::ignored_signals();
     let heeded = [Signal::SIGINT, Signal::SIGHUP].into_iter();
@@ -50,7 +50,10 @@ pub fn hold<'a>(plan: &'a Plan, site: impl Site<'a> + 'a) -> Result<u8, Failure>
         |record: &mut Record| (record.backend, record.attached) = (backend.to_owned(), attached);
     let open = |_: &Run| {
         refuse_loopback_proxy(plan)?;
-        plan.log.as_deref().map_or(Ok(()), refuse_linked_log)?;
+        plan.settings
+            .log
+            .as_deref()
+            .map_or(Ok(()), refuse_linked_log)?;
         let backend = Attached {
             plan,
             site,
@@ -64,7 +67,7 @@ pub fn hold<'a>(plan: &'a Plan, site: impl Site<'a> + 'a) -> Result<u8, Failure>
 }
 
 struct Attached<'a, S> {
-    plan: &'a Plan,
+    plan: &'a RunSpec,
     site: S,
     signals: SignalFd,
     keeper: Option<Keeper<'a>>,
@@ -77,8 +80,7 @@ impl<'a, S: Site<'a>> Driver for Attached<'a, S> {
     }
 
     fn start(&mut self, blueprint: Blueprint<'_>) -> Result<Option<Started>, Failure> {
-        let mut inbound =
-            Vec::from_iter(self.plan.sandbox.network.publish.iter().map(|it| it.port));
+        let mut inbound = Vec::from_iter(self.plan.network.publish.iter().map(|it| it.port));
         inbound.sort_unstable();
         inbound.dedup();
         let keeper = self.keeper.insert(self.site.keeper()?);
@@ -120,9 +122,9 @@ fn is_readable(source: &impl AsFd) -> bool {
     poll(&mut [PollFd::new(source.as_fd(), PollFlags::POLLIN)], 0u8) == Ok(1)
 }
 
-fn refuse_loopback_proxy(plan: &Plan) -> Result<(), Failure> {
+fn refuse_loopback_proxy(plan: &RunSpec) -> Result<(), Failure> {
     if plan.policy.options().net != Net::None
-        && let Some(proxies) = plan.sandbox.network.proxy.proxies()?
+        && let Some(proxies) = plan.network.proxy.proxies()?
         && let Some(proxy) = proxies.all().into_iter().find(|it| it.at.is_loopback())
     {
         return Err(Failure::config(format_args!(

@@ -15,11 +15,11 @@ use super::keeper::Keeper;
 use super::session::Site;
 use crate::backend::NetdPlace;
 use crate::failure::Failure;
-use crate::launch::Plan;
 use crate::network::host_roots;
 use crate::output::{self, shown};
 use crate::resolver::ResolverWatch;
 use crate::runs::{self, Run};
+use crate::spec::RunSpec;
 
 const BACKEND: &str = "sidecar";
 /// In the run's scratch directory.
@@ -31,13 +31,13 @@ const WAITER: (&str, &str) = ("when-fenced", include_str!("when-fenced.sh"));
 const SIGN: &str = "fence-stands";
 
 pub struct Sidecar<'a> {
-    plan: &'a Plan,
+    plan: &'a RunSpec,
     share: Option<&'a Path>,
     ready: Option<(PathBuf, Option<UnixDatagram>)>,
 }
 
 impl<'a> Sidecar<'a> {
-    pub fn new(plan: &'a Plan, share: Option<&'a Path>) -> Self {
+    pub fn new(plan: &'a RunSpec, share: Option<&'a Path>) -> Self {
         Self {
             plan,
             share,
@@ -48,7 +48,7 @@ impl<'a> Sidecar<'a> {
     fn fill(&self, share: &Path, authority: &str) -> io::Result<()> {
         let mut bundle = host_roots();
         bundle.push(b'\n');
-        bundle.extend(self.plan.sandbox.network.authorities().bytes());
+        bundle.extend(self.plan.network.authorities().bytes());
         bundle.extend(authority.bytes());
         replace(share, BUNDLE, &bundle, 0o644)?;
         replace(share, WAITER.0, WAITER.1.as_bytes(), 0o755)
@@ -67,7 +67,7 @@ impl<'a> Site<'a> for Sidecar<'a> {
                 resolver_inside: true,
                 events_on_stdout: true,
             }),
-            files: ResolverWatch::start(&self.plan.sandbox.network.dns, String::new()).1,
+            files: ResolverWatch::start(&self.plan.network.dns, String::new()).1,
             ..NetdPlace::default()
         }
     }

@@ -76,7 +76,7 @@ impl Engine {
                     order[1]().map_err(|second| {
                         Failure::other(format_args!(
                             "no container engine works here\n{}\n{}",
-                            first.message, second.message
+                            first, second
                         ))
                     })
                 })

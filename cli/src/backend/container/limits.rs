@@ -8,7 +8,7 @@ use nix::unistd::geteuid;
 
 use crate::caps;
 use crate::failure::Failure;
-use crate::sandbox::Caps;
+use crate::spec::Limits;
 
 const CGROUPS: &str = "/sys/fs/cgroup";
 const CURE: &str = "a rootless engine needs cgroup v2, with that controller delegated by systemd";
@@ -58,7 +58,7 @@ impl Enforces {
     }
 
     /// A default may go unenforced. A cap that was asked for may not.
-    pub(super) fn check(self, caps: &Caps) -> Result<(), Failure> {
+    pub(super) fn check(self, caps: &Limits) -> Result<(), Failure> {
         let all = [
             ("memory", caps.memory.is_some(), self.memory),
             ("cpus", caps.cpus.is_some(), self.cpus),
@@ -68,19 +68,19 @@ impl Enforces {
         lacking.map_or(Ok(()), |(name, ..)| Err(unenforced(name)))
     }
 
-    pub(super) fn effective(self, caps: &Caps) -> caps::Effective {
-        caps::effective(&self.machine.map_or(*caps, |(memory, cores)| Caps {
+    pub(super) fn effective(self, caps: &Limits) -> caps::Effective {
+        caps::effective(&self.machine.map_or(*caps, |(memory, cores)| Limits {
             memory: caps.memory.or(Some(caps::default_memory(memory))),
             cpus: caps.cpus.or(Some(cores)),
             ..*caps
         }))
     }
 
-    pub(super) fn request(self, caps: &Caps, config: &mut HostConfig) {
+    pub(super) fn request(self, caps: &Limits, config: &mut HostConfig) {
         let all = self.effective(caps);
         let signed = |count| i64::try_from(count).unwrap_or(i64::MAX);
         // All the cores is no cap, and Docker refuses more.
-        let capped = self.cpus && all.cpus < self.effective(&Caps::default()).cpus;
+        let capped = self.cpus && all.cpus < self.effective(&Limits::default()).cpus;
         config.memory = self.memory.then_some(signed(all.memory));
         // Memory and swap together.
         config.memory_swap = config.memory;
@@ -91,9 +91,9 @@ impl Enforces {
 
 /// An engine may accept a limit and drop it, so those that were asked for are read back.
 /// Where init's cgroups are out of sight, the engine's word has to do.
-pub fn verify(caps: &Caps, init: i32) -> Result<(), Failure> {
+pub fn verify(caps: &Limits, init: i32) -> Result<(), Failure> {
     let groups = fs::read_to_string(format!("/proc/{init}/cgroup")).unwrap_or_default();
-    let cores = caps::effective(&Caps::default()).cpus;
+    let cores = caps::effective(&Limits::default()).cpus;
     let cpus = caps.cpus.filter(|cpus| *cpus < cores);
     for (name, controller, asked) in [
         ("memory", "memory", caps.memory.map(|bytes| bytes as f64)),

@@ -18,12 +18,12 @@ use super::start::{Container, ENDED_EARLY, EngineView, START_TIMEOUT};
 use crate::backend::{Blueprint, Driver, Init, NetdPlace, Started};
 use crate::failure::Failure;
 use crate::identity::Identity;
-use crate::launch::Plan;
 use crate::mount::Tree;
 use crate::runs::Run;
+use crate::spec::RunSpec;
 
 struct Local<'a> {
-    plan: &'a Plan,
+    plan: &'a RunSpec,
     container: Container<'a>,
     pending: Option<Pending>,
 }
@@ -31,7 +31,10 @@ struct Local<'a> {
 /// For a root caller: init's mount namespace, and the idmapped mounts to put in it.
 struct Pending(File, Vec<(PathBuf, Tree)>);
 
-pub fn open<'a>(plan: &'a Plan, container: Container<'a>) -> Result<Box<dyn Driver + 'a>, Failure> {
+pub fn open<'a>(
+    plan: &'a RunSpec,
+    container: Container<'a>,
+) -> Result<Box<dyn Driver + 'a>, Failure> {
     Ok(Box::new(Local {
         plan,
         container,
@@ -111,7 +114,7 @@ fn identify(
 ) -> Result<((u32, u32), Option<Pending>), Failure> {
     let peer = getsockopt(connection, sockopt::PeerCredentials).context("identifying init");
     let peer = peer.map_err(Failure::other)?;
-    limits::verify(&blueprint.sandbox.caps, peer.pid())?;
+    limits::verify(&blueprint.sandbox.settings.limits(), peer.pid())?;
     let mounts = &blueprint.layout.mounts;
     let identity = Identity::choose(mounts);
     warnings.extend(identity.warning());

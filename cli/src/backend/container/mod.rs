@@ -47,20 +47,20 @@ pub use self::run_dir::RunDir;
 use super::{ContainerSpec, Driver};
 use crate::failure::Failure;
 use crate::files::Layout;
-use crate::launch::Plan;
 use crate::output;
 use crate::runs::Run;
+use crate::spec::RunSpec;
 
 /// Reaches the engine. Where that runs decides which of the two backends this is.
 pub fn open<'a>(
     spec: &'a ContainerSpec,
-    plan: &'a Plan,
+    plan: &'a RunSpec,
     layout: &Layout,
     run: &Run,
 ) -> Result<Box<dyn Driver + 'a>, Failure> {
     image::check(&spec.image)?;
     let engine = std::rc::Rc::new(engine::Engine::reach(spec.engine)?);
-    engine.facts.enforces.check(&plan.sandbox.caps)?;
+    engine.facts.enforces.check(&plan.settings.limits())?;
     clean::containers(&engine, false)
         .iter()
         .for_each(output::debug);

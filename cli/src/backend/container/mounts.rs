@@ -10,7 +10,7 @@ use crate::backend::EngineKind;
 use crate::failure::Failure;
 use crate::output::shown;
 use crate::paths;
-use crate::sandbox::Mount;
+use crate::spec::Mount;
 
 const SCRATCH_DIRS: [&str; 3] = ["/tmp", "/var/tmp", "/run"];
 const SCRATCH: &str = "rw,exec,nosuid,nodev,mode=1777";

@@ -14,7 +14,7 @@ use crate::backend::INIT_BINARY;
 use crate::failure::Failure;
 use crate::output::shown;
 use crate::runs::Run;
-use crate::sandbox::Mount;
+use crate::spec::Mount;
 
 const TEMPORARY_DIRS: [&str; 3] = ["/tmp", "/var/tmp", "/dev/shm"];
 

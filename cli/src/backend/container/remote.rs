@@ -20,7 +20,7 @@ use crate::failure::Failure;
 use crate::files::{self, Layout};
 use crate::remote::{AGENT_SOCKET, Entry};
 use crate::runs::Run;
-use crate::sandbox::Mount;
+use crate::spec::Mount;
 
 /// With no file of the caller's in the sandbox, any would do. A built image's home has this one.
 const USUAL_ID: u32 = 1000;

@@ -12,7 +12,7 @@ use crate::backend::{ContainerSpec, EngineKind, ImageSource};
 use crate::failure::Failure;
 use crate::files::Layout;
 use crate::output::shown;
-use crate::sandbox::Sandbox;
+use crate::spec::RunSpec;
 
 pub struct EngineReport {
     pub kind: EngineKind,
@@ -52,7 +52,7 @@ fn usable(kind: EngineKind) -> Result<Engine, Failure> {
 /// For `--dry-run`. It pulls and builds nothing, and needs no engine.
 pub fn describe(
     spec: &ContainerSpec,
-    sandbox: &Sandbox,
+    sandbox: &RunSpec,
     layout: &Layout,
 ) -> Result<String, Failure> {
     image::check(&spec.image)?;
@@ -73,7 +73,7 @@ pub fn describe(
         ),
         Err(failure) => format!(
             "engine: {kind}, unavailable: {}\n",
-            printable(failure.message.replace('\n', "; "))
+            printable(failure.to_string().replace('\n', "; "))
         ),
     };
     if facts.is_some_and(|it| it.far) {

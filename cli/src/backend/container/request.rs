@@ -15,7 +15,7 @@ use super::{labels, mounts};
 use crate::backend::EngineKind;
 use crate::failure::Failure;
 use crate::output::shown;
-use crate::sandbox::{DEFAULT_SHM_SIZE, HOSTNAME, Hardening, Mount, Sandbox, Seccomp};
+use crate::spec::{DEFAULT_SHM_SIZE, HOSTNAME, Mount, RunSpec, Seccomp, Settings};
 
 const MAX_PROFILE: u64 = 1 << 20;
 
@@ -43,7 +43,7 @@ pub struct Request<'a> {
     pub kind: EngineKind,
     pub rootless: bool,
     pub enforces: Enforces,
-    pub sandbox: &'a Sandbox,
+    pub sandbox: &'a RunSpec,
     pub mounts: &'a [Mount],
     /// Whether the engine's kernel has it.
     pub ipv6: bool,
@@ -67,9 +67,11 @@ pub fn init_dir(run: &str) -> String {
 impl Request<'_> {
     pub fn body(&self) -> Result<ContainerCreateBody, Failure> {
         let mut labels: std::collections::HashMap<_, _> =
-            self.sandbox.labels.clone().into_iter().collect();
+            self.sandbox.settings.labels.clone().into_iter().collect();
         labels.extend(labels::of_container(self.run, self.keep));
-        labels.extend((self.sandbox.name.clone()).map(|name| (labels::NAME.to_owned(), name)));
+        labels.extend(
+            (self.sandbox.settings.name.clone()).map(|name| (labels::NAME.to_owned(), name)),
+        );
         Ok(ContainerCreateBody {
             image: Some(self.image.to_owned()),
             entrypoint: Some(vec![format!("{}/{INIT_NAME}", init_dir(self.run))]),
@@ -91,9 +93,7 @@ impl Request<'_> {
     }
 
     fn host_config(&self) -> Result<HostConfig, Failure> {
-        let Sandbox {
-            hardening, caps, ..
-        } = self.sandbox;
+        let (settings, caps) = (&self.sandbox.settings, &self.sandbox.settings.limits());
         // Docker switches IPv6 off in a container that has no network.
         let ipv6 =
             (self.ipv6).then(|| ("net.ipv6.conf.all.disable_ipv6".to_owned(), "0".to_owned()));
@@ -107,9 +107,9 @@ impl Request<'_> {
         let mut config = HostConfig {
             network_mode: Some("none".to_owned()),
             sysctls: Some(ipv6.into_iter().collect()),
-            cap_add: words(&capabilities(hardening)),
+            cap_add: words(&capabilities(settings)),
             security_opt: Some(self.security_options()?),
-            readonly_rootfs: Some(hardening.read_only_root),
+            readonly_rootfs: Some(settings.read_only_root()),
             userns_mode: Some(users.to_owned()),
             shm_size: Some(shm_size.try_into().unwrap_or(i64::MAX)),
             // So that it goes even if fence is killed.
@@ -123,9 +123,9 @@ impl Request<'_> {
     }
 
     fn security_options(&self) -> Result<Vec<String>, Failure> {
-        let hardening = &self.sandbox.hardening;
-        let mut options = confinement(self.kind, self.rootless, hardening.no_new_privileges);
-        match &hardening.seccomp {
+        let settings = &self.sandbox.settings;
+        let mut options = confinement(self.kind, self.rootless, settings.no_new_privileges());
+        match &settings.seccomp() {
             Seccomp::Default => {}
             Seccomp::Unconfined => options.push("seccomp=unconfined".to_owned()),
             Seccomp::Profile(path) => {
@@ -190,12 +190,12 @@ pub fn no_proxies(kind: EngineKind) -> Option<Vec<String>> {
     })
 }
 
-fn capabilities(hardening: &Hardening) -> Vec<&'static str> {
+fn capabilities(settings: &Settings) -> Vec<&'static str> {
     let mut all = CAPABILITIES.to_vec();
-    if !hardening.no_new_privileges {
+    if !settings.no_new_privileges() {
         all.extend(FOR_SET_UID);
         // Without no_new_privs, init needs it to install its filter. The command can never have it.
-        all.extend((hardening.seccomp != Seccomp::Unconfined).then_some("SYS_ADMIN"));
+        all.extend((settings.seccomp() != Seccomp::Unconfined).then_some("SYS_ADMIN"));
     }
     all
 }

@@ -17,10 +17,10 @@ use super::sight::Sight;
 use super::{labels, locate, mounts, request, sidecar_image};
 use crate::failure::Failure;
 use crate::files::Layout;
-use crate::launch::Plan;
 use crate::output;
 use crate::remote::{ARGUMENT, Greeting, Session, VOLUME};
 use crate::runs::Run;
+use crate::spec::RunSpec;
 
 /// Two threads for each connection that crosses the stream, and netd's few.
 const MAX_THREADS: i64 = 2048;
@@ -44,13 +44,13 @@ struct Made(Rc<Engine>, String);
 impl Sidecar {
     pub(super) fn start(
         engine: &Rc<Engine>,
-        plan: &Plan,
+        plan: &RunSpec,
         layout: &Layout,
         run: &Run,
     ) -> Result<Self, Failure> {
         refuse_loopback(plan)?;
-        let image = sidecar_image::for_run(engine, &plan.sandbox.network.proxy)?;
-        let sight = Sight::of(engine, &image, &plan.sandbox, layout, run)?;
+        let image = sidecar_image::for_run(engine, &plan.network.proxy)?;
+        let sight = Sight::of(engine, &image, plan, layout, run)?;
 
         let refused = |cause| {
             Failure::not_enforced(format_args!(
@@ -72,7 +72,7 @@ impl Sidecar {
         // Before the start, so that there is no moment at which it outlives a killed fence.
         let (connection, complaints) = engine.attach(&name, Session::PULSE).map_err(refused)?;
         engine.start(&name).map_err(refused)?;
-        let begun = Session::begin(connection, plan.sandbox.network.dns.clone(), plan.ask);
+        let begun = Session::begin(connection, plan.network.dns.clone(), plan.ask);
         let (session, greeting) = (begun.context("greeting it"))
             .map_err(|cause| refused(format!("{cause}\n{}", complaints.text())))?;
         output::debug("netd's container answers");
@@ -149,7 +149,7 @@ fn body(engine: &Engine, image: &str, run: &str) -> ContainerCreateBody {
 }
 
 /// netd's loopback is its container's, where nothing of the user's listens.
-fn refuse_loopback(plan: &Plan) -> Result<(), Failure> {
+fn refuse_loopback(plan: &RunSpec) -> Result<(), Failure> {
     let refuse = |what: String, cure: &str| {
         Err(Failure::not_enforced(format_args!(
             "{what} is on this machine's loopback, which netd cannot reach from a container of a remote engine\n{cure}"
@@ -160,7 +160,7 @@ fn refuse_loopback(plan: &Plan) -> Result<(), Failure> {
         return refuse(format!("localhost:{port}"), cure);
     }
     if plan.policy.options().net != Net::None
-        && let Some(proxies) = plan.sandbox.network.proxy.proxies()?
+        && let Some(proxies) = plan.network.proxy.proxies()?
         && let Some(proxy) = proxies.all().into_iter().find(|it| it.at.is_loopback())
     {
         let cure = "give --proxy an address that containers reach, or `none`";
@@ -182,7 +182,7 @@ fn hosts(engine: &Engine, greeting: &Greeting) -> Result<Vec<IpAddr>, Failure> {
 }
 
 /// A container sees no more of its host than the gateway.
-fn unguarded(plan: &Plan) -> Option<String> {
+fn unguarded(plan: &RunSpec) -> Option<String> {
     let options = plan.policy.options();
     let flag = match (options.net, options.allow_private) {
         (Net::Full, _) => "--net full",

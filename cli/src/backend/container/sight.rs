@@ -16,7 +16,7 @@ use crate::failure::Failure;
 use crate::files::{self, Layout};
 use crate::output::{self, shown};
 use crate::runs::Run;
-use crate::sandbox::{Home, Mount, Sandbox};
+use crate::spec::{Home, Mount, RunSpec};
 
 /// Where the probe's container, which never runs, has the path.
 const PLACE: &str = "/probed";
@@ -35,7 +35,7 @@ impl Sight {
     pub fn of(
         engine: &Engine,
         image: &Image,
-        sandbox: &Sandbox,
+        sandbox: &RunSpec,
         layout: &Layout,
         run: &Run,
     ) -> Result<Self, Failure> {
@@ -111,7 +111,7 @@ impl Probe<'_> {
     }
 }
 
-fn unseen(sandbox: &Sandbox, mount: &Mount, cause: io::Error) -> Failure {
+fn unseen(sandbox: &RunSpec, mount: &Mount, cause: io::Error) -> Failure {
     let workspace = sandbox.files.workspace.as_ref();
     let what = match workspace.is_some_and(|it| it.path == mount.source) {
         true => "the workspace ",

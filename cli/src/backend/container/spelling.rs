@@ -9,10 +9,10 @@ use crate::failure::Failure;
 use crate::files::{self, Layout};
 use crate::output::shown;
 use crate::paths;
-use crate::sandbox::{Mount, Sandbox};
+use crate::spec::{Mount, RunSpec};
 
 /// Fails if a secret or a later run's policy is at stake. Otherwise it may return a warning.
-pub fn check(sandbox: &Sandbox, layout: &Layout) -> Result<Option<String>, Failure> {
+pub fn check(sandbox: &RunSpec, layout: &Layout) -> Result<Option<String>, Failure> {
     // The state is not even to be read.
     let state = paths::real_state_dir().into_iter().map(|dir| (dir, true));
     let policies = files::user_policies().into_iter().map(|dir| (dir, false));

@@ -21,7 +21,7 @@ use crate::failure::Failure;
 use crate::network::ROOT_FILES;
 use crate::output;
 use crate::runs::Run;
-use crate::sandbox::{HOSTS_FILE, Mount};
+use crate::spec::{HOSTS_FILE, Mount};
 
 pub(super) const START_TIMEOUT: Duration = Duration::from_secs(60);
 pub(super) const ENDED_EARLY: &str = "the container ended before init started\n\
@@ -121,14 +121,15 @@ impl<'a> Container<'a> {
             let mut roots = (ROOT_FILES.iter()).filter_map(|path| contents.text(path).ok());
             layout.extend_bundle(&roots.find(|text| !text.is_empty()).unwrap_or_default())?;
         }
-        let read_only = sandbox.hardening.read_only_root;
+        let read_only = sandbox.settings.read_only_root();
         let accounts = read_only.then(|| accounts(&mut contents)).transpose();
         let accounts = accounts.context("reading the image's users");
         drop(contents);
         output::debug("the image is ready");
 
         self.image_name = image.name;
-        self.memory = (enforces.memory).then(|| enforces.effective(&sandbox.caps).memory);
+        self.memory =
+            (enforces.memory).then(|| enforces.effective(&sandbox.settings.limits()).memory);
         Ok(Draft {
             body,
             warnings: Vec::new(),
@@ -155,7 +156,7 @@ impl<'a> Container<'a> {
         let asked = body.host_config.clone().unwrap_or_default();
         let remarks = engine.create(name, body).map_err(refused)?;
         // Such as that swap cannot be capped, which for a default is not worth a line each run.
-        if blueprint.sandbox.caps.memory.is_some() {
+        if blueprint.sandbox.settings.memory.is_some() {
             warnings.extend(remarks.iter().map(|it| it.to_string()));
         }
         let made = engine.block_on(engine.inspect(name)).map_err(refused)?;

@@ -16,7 +16,7 @@ use serde::{Deserialize, Serialize};
 use super::root::Root;
 use super::view::View;
 use crate::identity::Identity;
-use crate::sandbox::HOSTNAME;
+use crate::spec::HOSTNAME;
 
 /// What init needs before it sheds them.
 const INIT_CAPABILITIES: [u32; 4] = [

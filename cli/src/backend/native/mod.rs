@@ -23,10 +23,10 @@ use super::{Blueprint, Driver, Init, NetdPlace, Started};
 use crate::caps::{Enforced, Pending};
 use crate::failure::Failure;
 use crate::identity::{Identity, write_maps};
-use crate::launch::Plan;
 use crate::output::{self, shown};
 use crate::runs::Run;
-use crate::sandbox::{Caps, Seccomp};
+use crate::spec::RunSpec;
+use crate::spec::{Limits, Seccomp};
 
 /// What a root caller is called inside. Other callers keep their ids.
 const AGENT_ID: u32 = 1000;
@@ -40,11 +40,11 @@ const NAMESPACES: CloneFlags = CloneFlags::CLONE_NEWUSER
     .union(CloneFlags::CLONE_NEWNET);
 
 struct Native<'a> {
-    plan: &'a Plan,
+    plan: &'a RunSpec,
     process: Option<Process>,
 }
 
-pub fn open(plan: &Plan) -> Result<Box<dyn Driver + '_>, Failure> {
+pub fn open(plan: &RunSpec) -> Result<Box<dyn Driver + '_>, Failure> {
     let process = None;
     Ok(Box::new(Native { plan, process }))
 }
@@ -58,8 +58,9 @@ impl Driver for Native<'_> {
         let (started, process) = start(blueprint).map_err(|mut failure| {
             let cannot_run = failure.code == fence_init::exit::NOT_ENFORCED;
             if cannot_run && let Some(engine) = super::container::working_engine() {
-                failure.message +=
-                    &format!("\n{engine} works here: `--backend {engine}` uses it instead");
+                failure = failure.hint(format_args!(
+                    "{engine} works here: `--backend {engine}` uses it instead"
+                ));
             }
             failure
         })?;
@@ -68,7 +69,7 @@ impl Driver for Native<'_> {
     }
 
     fn before_command(&mut self, run: &Run) -> Result<(), Failure> {
-        (self.process.iter_mut()).try_for_each(|it| it.cap(&self.plan.sandbox.caps, &run.id))
+        (self.process.iter_mut()).try_for_each(|it| it.cap(&self.plan.settings.limits(), &run.id))
     }
 
     fn describe(&self, _: &Run) -> String {
@@ -93,7 +94,7 @@ struct Process {
 
 impl Process {
     /// Returns once every cap holds.
-    fn cap(&mut self, caps: &Caps, run: &str) -> Result<(), Failure> {
+    fn cap(&mut self, caps: &Limits, run: &str) -> Result<(), Failure> {
         let capping = self
             .capping
             .take()
@@ -116,7 +117,7 @@ impl Process {
 }
 
 fn start(blueprint: Blueprint<'_>) -> Result<(Started, Process), Failure> {
-    if let Seccomp::Profile(path) = &blueprint.sandbox.hardening.seccomp {
+    if let Seccomp::Profile(path) = &blueprint.sandbox.settings.seccomp() {
         return Err(Failure::config(format_args!(
             "the seccomp profile {} needs a container\nuse --backend docker or podman, or the profile `default`",
             shown(path)
@@ -128,7 +129,10 @@ fn start(blueprint: Blueprint<'_>) -> Result<(Started, Process), Failure> {
     } else {
         (AGENT_ID, AGENT_ID)
     };
-    let (caps, run) = (blueprint.sandbox.caps, blueprint.run.id.clone());
+    let (caps, run) = (
+        blueprint.sandbox.settings.limits(),
+        blueprint.run.id.clone(),
+    );
     let view = View::plan(&blueprint, &identity, ids);
     let view = view
         .context("cannot list the host's files")

@@ -17,7 +17,7 @@ use super::view::{Step, View};
 use crate::identity::Identity;
 use crate::mount::Tree;
 use crate::output::shown;
-use crate::sandbox::Mount;
+use crate::spec::Mount;
 
 /// Any directory will do to build on, and every host that gets this far has this one.
 const BUILD_ON: &str = "/dev";

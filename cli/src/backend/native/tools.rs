@@ -17,7 +17,7 @@ use fence_init::handover::HOME;
 use super::private::is_public;
 use crate::environment::Variables;
 use crate::paths::Route;
-use crate::sandbox::WORKSPACE;
+use crate::spec::WORKSPACE;
 use crate::trust;
 
 const MAX_ENTRIES: usize = 4096;

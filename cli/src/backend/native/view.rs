@@ -12,7 +12,7 @@ use crate::backend::{Blueprint, INIT_BINARY};
 use crate::environment::Variables;
 use crate::identity::Identity;
 use crate::paths;
-use crate::sandbox::{DEFAULT_SHM_SIZE, HOSTNAME, HOSTS_FILE, Mount};
+use crate::spec::{HOSTNAME, HOSTS_FILE, Mount};
 
 const SYSTEM: [&str; 11] = [
     "/usr",
@@ -85,7 +85,7 @@ impl View {
         let mut system = view.system();
         view.etc(ids, resolv_conf.to_string())?;
         view.ssh_config();
-        view.own(sandbox.caps.shm_size.unwrap_or(DEFAULT_SHM_SIZE));
+        view.own(sandbox.settings.shm_size());
 
         // A home under /opt or /usr is still the caller's home.
         let home = paths::home();

@@ -13,7 +13,7 @@ use crate::files::provided::{PLACE, cannot_make};
 use crate::files::shares::{self, below, tidy};
 use crate::output::shown;
 use crate::paths::Route;
-use crate::sandbox::{Mount, Workspace};
+use crate::spec::{Mount, Workspace};
 
 /// Returns the git directory, if it had to be shared.
 pub fn share(

@@ -18,7 +18,7 @@ use super::untrusted;
 use crate::failure::Failure;
 use crate::output::shown;
 use crate::paths::Route;
-use crate::sandbox::{Mount, Workspace};
+use crate::spec::{Mount, Workspace};
 
 /// What git adds to the layout.
 pub struct Plan<'a> {

@@ -8,7 +8,7 @@ use std::path::{Path, PathBuf};
 use nix::unistd::geteuid;
 
 use super::config::{self, quote};
-use crate::sandbox::Workspace;
+use crate::spec::Workspace;
 
 pub const VARIABLE: &str = "GIT_CONFIG_SYSTEM";
 

@@ -27,7 +27,7 @@ use super::guards::MAX_MOUNTS;
 use crate::failure::Failure;
 use crate::output::shown;
 use crate::paths::{Link, Route};
-use crate::sandbox::Workspace;
+use crate::spec::Workspace;
 
 /// In the walk at the start.
 const MAX_ENTRIES: usize = 2_000_000;
@@ -220,7 +220,7 @@ impl Redaction {
             match dir.and_then(|dir| Ok(open(&dir.path)?.map(|entries| (dir, entries)))) {
                 Ok(listing) => self.listing = listing,
                 Err(failure) if strict => return Err(failure),
-                Err(failure) => self.warn(&failure.message),
+                Err(failure) => self.warn(&failure.to_string()),
             }
         } else if std::mem::take(&mut self.search_again) {
             self.waiting.push_back(self.root.clone());

@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-use crate::sandbox::{WORKSPACE, Workspace};
+use crate::spec::{WORKSPACE, Workspace};
 
 /// Entries of one directory that are compared with a glob.
 const MAX_COMPARED: usize = 4096;

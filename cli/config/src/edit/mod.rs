@@ -1,0 +1,222 @@
+//! Adds rules to the project's policy, keeping its comments and order.
+
+mod slot;
+#[cfg(test)]
+mod tests;
+mod yaml;
+
+use std::io;
+use std::path::{Path, PathBuf};
+
+use fence_core::allowfile::{self, FileError, MAX_BYTES};
+use fence_core::encoding;
+use fence_core::rule::Entry;
+use fence_core::text::printable;
+
+pub use self::slot::Slot;
+use crate::failure::Failure;
+use crate::paths::shown;
+use crate::resolve;
+use crate::rules::RuleList;
+use crate::settings::Layer;
+use crate::trust::{self, Grants};
+
+const AGENTFILE: &str = "Agentfile";
+const FENCE_ALLOW: &str = ".fence/allow";
+/// The first of these that exists takes the additions.
+pub const FILES: [&str; 3] = [AGENTFILE, FENCE_ALLOW, ".ai-sandbox/allow"];
+/// In characters.
+const MAX_COMMENT: usize = 200;
+
+/// Why a file cannot be edited. Each is a cause, for the caller to put in its message.
+#[derive(Debug, thiserror::Error)]
+pub enum EditError {
+    #[error("it is {0}")]
+    Unfit(&'static str),
+    #[error("{}", slot::cause(.0))]
+    Io(#[from] io::Error),
+    #[error(transparent)]
+    File(#[from] FileError),
+    #[error(transparent)]
+    Yaml(#[from] crate::yaml::Stop),
+    #[error("line {line}: {cause}")]
+    BadRule { line: usize, cause: String },
+    #[error("its network rules use an anchor, alias or merge, so an edit could change more")]
+    Shared,
+    #[error("fence cannot add to network.{0} as it is laid out")]
+    Layout(&'static str),
+    #[error("the edit would have changed more than the new rules")]
+    ChangesMore,
+}
+
+pub struct Addition {
+    /// A rule, or `preset:NAME`.
+    pub entry: String,
+    /// One printable line.
+    pub comment: Option<String>,
+}
+
+/// An addition that has been checked.
+struct Item {
+    entry: Entry,
+    /// Empty, or ASCII that starts with `  # `.
+    comment: String,
+}
+
+/// Writes to `config` or the project's Agentfile, or else its allow file, and
+/// trusts that change alone. Returns the file.
+pub fn add(
+    project: &Path,
+    config: Option<&Path>,
+    additions: &[Addition],
+) -> Result<PathBuf, Failure> {
+    let items = items(additions)?;
+    let project = project.canonicalize().unwrap_or(project.to_owned());
+    let (path, is_yaml) = target(&project, config);
+    let entries: Vec<_> = items.iter().map(|item| spell(&item.entry)).collect();
+    let mut own = Layer::default();
+    own.settings.rules = entries
+        .iter()
+        .map(|it| RuleList::Allow.entries(it))
+        .collect();
+    let edit = || {
+        let slot = Slot::open_making_parent(&path)?;
+        let old = slot.read()?;
+        let new = edited(&old, is_yaml, &items)?;
+        if new == old {
+            Ok(())
+        } else {
+            slot.replace(&new)
+        }
+    };
+    trusting(&project, config, own, || {
+        edit().map_err(|cause| {
+            Failure::config(format_args!(
+                "cannot edit {}: {cause}\nit is unchanged; add by hand: {}",
+                shown(&path),
+                entries.join(" ")
+            ))
+        })
+    })?;
+    Ok(path)
+}
+
+/// Makes a change to the project's files, and trusts what `own` grants and nothing else. That is not
+/// read back from the files, since by then a live sandbox may have added to them.
+pub fn trusting(
+    project: &Path,
+    config: Option<&Path>,
+    own: Layer,
+    change: impl FnOnce() -> Result<(), Failure>,
+) -> Result<(), Failure> {
+    let own = resolve::grants_of(own, project)?;
+    let _turn = slot::take_turn()?;
+    // If a file is unreadable now, it will need trust once it is mended.
+    let all = resolve::grants(project, config).unwrap_or_default();
+    change()?;
+    // The user has asked for these, whoever put them in the file first.
+    let before = Grants {
+        granted: &all.granted - &own.granted,
+        restrictions: &all.restrictions - &own.restrictions,
+    };
+    let after = Grants {
+        granted: &all.granted | &own.granted,
+        restrictions: &all.restrictions | &own.restrictions,
+    };
+    trust::amend(project, &before, &after)
+}
+
+/// The file to edit, and whether it is an Agentfile.
+fn target(project: &Path, config: Option<&Path>) -> (PathBuf, bool) {
+    if let Some(config) = config {
+        return (project.join(config), true);
+    }
+    let exists = |file: &&str| project.join(file).symlink_metadata().is_ok();
+    let file = FILES.into_iter().find(exists).unwrap_or(FENCE_ALLOW);
+    (project.join(file), file == AGENTFILE)
+}
+
+fn items(additions: &[Addition]) -> Result<Vec<Item>, Failure> {
+    let item = |addition: &Addition| {
+        let entry = Entry::parse(&addition.entry).map_err(|error| {
+            let text = printable(&addition.entry);
+            Failure::config(format_args!("{text}: {}\n{}", error.cause, error.fix))
+        })?;
+        let comment = addition.comment.as_deref().map(comment);
+        Ok(Item {
+            entry,
+            comment: comment.map_or(String::new(), |text| format!("  # {text}")),
+        })
+    };
+    additions.iter().map(item).collect()
+}
+
+/// Text that stays one line of comment, in any encoding and to any editor.
+pub fn comment(text: &str) -> String {
+    let plain = |c: char| if matches!(c, ' '..='~') { c } else { '?' };
+    text.chars().take(MAX_COMMENT).map(plain).collect()
+}
+
+fn spell(entry: &Entry) -> String {
+    match entry {
+        Entry::Rule(rule) => rule.to_string(),
+        Entry::Preset { deny: true, name } => format!("!preset:{name}"),
+        Entry::Preset { name, .. } => format!("preset:{name}"),
+    }
+}
+
+fn edited(old: &[u8], is_yaml: bool, items: &[Item]) -> Result<Vec<u8>, EditError> {
+    let mut text = encoding::decode(old)?.into_owned();
+    if encoding::encode_like(old, &text) != old {
+        return Err(EditError::Unfit("not text"));
+    }
+    let mut present = match is_yaml {
+        true => yaml::entries(&text)?,
+        false => entries(old)?,
+    };
+    let mut fresh = Vec::new();
+    for item in items {
+        if !present.contains(&item.entry) {
+            present.push(item.entry.clone());
+            fresh.push(item);
+        }
+    }
+    if fresh.is_empty() {
+        return Ok(old.to_vec());
+    }
+    let end = match text.split_once('\n') {
+        Some((first, _)) if first.ends_with('\r') => "\r\n",
+        None if text.contains('\r') => "\r",
+        _ => "\n",
+    };
+    if is_yaml {
+        text = yaml::add(&text, end, &fresh)?;
+    } else {
+        if !text.is_empty() && !text.ends_with(['\n', '\r']) {
+            text += end;
+        }
+        for item in fresh {
+            text += &format!("{}{}{end}", spell(&item.entry), item.comment);
+        }
+    }
+    let new = encoding::encode_like(old, &text);
+    if new.len() > MAX_BYTES {
+        return Err(FileError::TooLarge.into());
+    }
+    if !is_yaml && entries(&new)? != present {
+        return Err(EditError::ChangesMore);
+    }
+    Ok(new)
+}
+
+/// Those of an allow file.
+fn entries(bytes: &[u8]) -> Result<Vec<Entry>, EditError> {
+    let words = allowfile::parse(bytes)?;
+    let entry = |word: &allowfile::Word| {
+        Entry::parse(&word.text).map_err(|error| EditError::BadRule {
+            line: word.line,
+            cause: error.cause.to_string(),
+        })
+    };
+    words.iter().map(entry).collect()
+}

@@ -1,0 +1,131 @@
+//! Reads policy files. How far a path is trusted depends on who could have made it.
+
+use std::fs::{self, File};
+use std::io::{self, ErrorKind, Read};
+use std::os::unix::fs::{FileTypeExt, OpenOptionsExt};
+use std::path::Path;
+
+use fence_core::allowfile::{FileError, MAX_BYTES};
+
+use crate::problem::{Place, Problem, show};
+
+/// A file that the user named. It may be a pipe, unless a sandbox could have put it there.
+pub fn named(path: &Path) -> Result<Vec<u8>, Problem> {
+    crate::locate::unplanted(path).map_err(|problem| problem.at(Place::File(show(path))))?;
+    let end = path.canonicalize().unwrap_or_default();
+    match crate::trust::once_writable_around(&end) {
+        Some(dir) => within(dir, path),
+        None => read(path).map_err(|error| unreadable(path, &error)),
+    }
+}
+
+/// A file in the user's own folder, if it is there.
+pub(crate) fn optional(path: &Path) -> Result<Option<Vec<u8>>, Problem> {
+    match read(path) {
+        Ok(bytes) => Ok(Some(bytes)),
+        Err(error) => absent(path, &error),
+    }
+}
+
+/// A file in the project, if it is there. The agent may have put anything at
+/// this path: a FIFO would hang us, and a link to a key would have us quote the
+/// key in an error.
+pub fn in_project(project: &Path, path: &Path) -> Result<Option<Vec<u8>>, Problem> {
+    // O_PATH pins the file without opening it, so the file that we check is the
+    // file that we read, even while another sandbox is changing the project.
+    let pinned = match File::options()
+        .read(true)
+        .custom_flags(crate::paths::PIN.bits())
+        .open(path)
+    {
+        Ok(file) => file,
+        Err(error) => return absent(path, &error),
+    };
+    let handle = fence_init::held::path(&pinned);
+    let failed = |error| unreadable(path, &error);
+    let real = match cfg!(target_os = "linux") {
+        true => fs::read_link(&handle).map_err(failed)?,
+        false => handle.clone(),
+    };
+    if !real.starts_with(project.canonicalize().map_err(failed)?) {
+        let fix = "replace it with a file, or name its target itself, by a flag";
+        return Err(about(path, "a symbolic link leads out of the project", fix));
+    }
+    let kind = match pinned.metadata().map_err(failed)?.file_type() {
+        // There it is open already, and the handle is only its name.
+        kind if kind.is_file() && !cfg!(target_os = "linux") => {
+            return read_all(pinned).map(Some).map_err(failed);
+        }
+        kind if kind.is_file() => return read(&handle).map(Some).map_err(failed),
+        kind if kind.is_dir() => "a directory",
+        kind if kind.is_fifo() => "a FIFO",
+        kind if kind.is_socket() => "a socket",
+        _ => "a device",
+    };
+    let cause = format!("it is {kind}, not a regular file");
+    Err(about(path, &cause, "remove it, or pass --no-config"))
+}
+
+/// As `in_project`, for a file that has to be there.
+pub fn within(project: &Path, path: &Path) -> Result<Vec<u8>, Problem> {
+    let missing = || unreadable(path, &io::Error::from_raw_os_error(libc::ENOENT));
+    in_project(project, path)?.ok_or_else(missing)
+}
+
+/// A file's text, with plain line ends.
+pub fn text(bytes: &[u8]) -> Result<String, Problem> {
+    if bytes.len() > MAX_BYTES {
+        return Err(Problem::new(
+            FileError::TooLarge,
+            "check that it is the right file",
+        ));
+    }
+    let text =
+        fence_core::encoding::decode(bytes).map_err(|error| Problem::new(error, error.fix()))?;
+    Ok(text
+        .replace("\r\r\n", "\n")
+        .replace("\r\n", "\n")
+        .replace('\r', "\n"))
+}
+
+fn read(path: &Path) -> io::Result<Vec<u8>> {
+    read_all(File::open(path)?)
+}
+
+/// Stops one byte past the limit, which is enough for the parser to refuse it.
+fn read_all(file: File) -> io::Result<Vec<u8>> {
+    let mut bytes = Vec::new();
+    file.take(MAX_BYTES as u64 + 1).read_to_end(&mut bytes)?;
+    Ok(bytes)
+}
+
+/// A missing file is fine. A broken link is not: its deny rules would be lost unseen.
+fn absent(path: &Path, error: &io::Error) -> Result<Option<Vec<u8>>, Problem> {
+    if !matches!(error.kind(), ErrorKind::NotFound | ErrorKind::NotADirectory) {
+        return Err(unreadable(path, error));
+    }
+    match path
+        .ancestors()
+        .find(|path| path.is_symlink() && !path.exists())
+    {
+        Some(link) => Err(about(
+            link,
+            "the symbolic link leads nowhere",
+            "mend or remove it",
+        )),
+        None => Ok(None),
+    }
+}
+
+fn unreadable(path: &Path, error: &io::Error) -> Problem {
+    let fix = match error.kind() {
+        ErrorKind::PermissionDenied => "check its owner and mode, and its folder's",
+        ErrorKind::IsADirectory => "a file belongs here",
+        _ => "check the path",
+    };
+    about(path, &format!("cannot read it: {error}"), fix)
+}
+
+fn about(path: &Path, cause: &str, fix: &str) -> Problem {
+    Problem::new(cause, fix).at(Place::File(show(path)))
+}

@@ -1,0 +1,258 @@
+//! The four layers of a run, and the files that make up each. Every file is read once.
+
+#[cfg(test)]
+mod grant_tests;
+#[cfg(test)]
+mod tests;
+
+use std::collections::HashSet;
+use std::fs;
+use std::path::Path;
+
+use fence_core::policy::{Net, Options, Policy};
+use fence_core::rule::Rule;
+
+use crate::failure::Failure;
+use crate::problem::{Place, Problem, Remark, show};
+use crate::rules::{Collector, Source, Sources, presets};
+use crate::settings::agentfile::{self, Origin};
+use crate::settings::{Layer, Settings};
+use crate::trust::Grants;
+use crate::{files, paths};
+
+const AGENTFILE: &str = "Agentfile";
+const USER_FILE: &str = "config.yaml";
+const AI_SANDBOX_ALLOW: &str = ".ai-sandbox/allow";
+const FENCE_ALLOW: &str = ".fence/allow";
+/// What editors and habit add to a name.
+const ENDINGS: [&str; 5] = ["", ".yaml", ".yml", ".txt", ".json"];
+/// How many of a directory's entries are searched for a misnamed file.
+const MAX_ENTRIES: usize = 10_000;
+
+#[derive(Default)]
+pub struct Layers {
+    pub user: Layer,
+    pub profile: Layer,
+    pub project: Layer,
+    pub flags: Layer,
+}
+
+/// The layers' rules, as one policy.
+#[derive(Debug)]
+pub struct Loaded {
+    pub policy: Policy,
+    /// For each of the policy's rules, the place where it first appeared.
+    pub origins: Vec<Place>,
+    /// The rules of the project's files, with presets expanded.
+    pub of_project: HashSet<Rule>,
+    /// The learned presets that are named. Their rules are not in the policy yet.
+    pub learned: Vec<presets::Wanted>,
+    /// The files and presets that were read, printable.
+    pub sources: Vec<String>,
+    pub remarks: Vec<Remark>,
+}
+
+impl Layers {
+    pub fn merged(&self) -> Settings {
+        let mut all = Settings::default();
+        for layer in [&self.user, &self.profile, &self.project, &self.flags] {
+            all.add(&layer.settings);
+        }
+        // They are loaded layer by layer, since trust has to know whose each is.
+        all.rules.clear();
+        all
+    }
+
+    /// Reports every problem at once. A bad entry is never skipped: it might have been a deny.
+    pub fn load(&self, options: Options, user_dir: Option<&Path>) -> Result<Loaded, Vec<Problem>> {
+        let (mut collector, mut remarks) = (Collector::new(user_dir), Vec::new());
+        let mut of_project = self.project.settings.rules.clone();
+        collector.take_pins(&mut of_project);
+        for layer in [&self.user, &self.profile, &self.project, &self.flags] {
+            collector.in_project = std::ptr::eq(layer, &self.project);
+            let sources = if collector.in_project {
+                &of_project
+            } else {
+                &layer.settings.rules
+            };
+            let problems = layer.problems.iter().cloned().map(Err);
+            for source in problems.chain(sources.iter().cloned()) {
+                collector.add(source, false);
+            }
+            remarks.extend_from_slice(&layer.warnings);
+        }
+        let problems = collector.take_problems();
+        if !problems.is_empty() {
+            return Err(problems);
+        }
+        let first_allow = collector.rules.iter().position(|rule| !rule.is_deny());
+        match (options.net, first_allow) {
+            // What the rules would have opened no longer matters.
+            (Net::None, Some(first)) => remarks.push(Remark::Note(format!(
+                "{}: allow rules are unused under --net none",
+                collector.origins[first]
+            ))),
+            _ => remarks.extend(collector.take_remarks()),
+        }
+        Ok(Loaded {
+            remarks,
+            policy: Policy::new(collector.rules, options).inspecting(self.merged().inspected()),
+            origins: collector.origins,
+            of_project: collector.of_project,
+            learned: collector.learned,
+            sources: collector.labels,
+        })
+    }
+
+    /// What the project in `dir` grants and holds back. `rules` are its own, with presets expanded.
+    pub fn grants(&self, rules: &HashSet<Rule>, dir: &Path) -> Grants {
+        self.project
+            .settings
+            .grants(&self.user.settings, rules, dir)
+    }
+}
+
+/// These rules alone, with presets expanded as this user's runs would.
+pub fn load_rules(sources: Sources) -> Result<Loaded, Failure> {
+    let mut layers = Layers::default();
+    layers.flags.settings.rules = sources;
+    Ok(layers.load(Options::default(), paths::config_dir().as_deref())?)
+}
+
+pub fn require_rules(policy: &Policy) -> Result<(), Failure> {
+    let allows = policy.is_inspecting() || policy.rules().iter().any(|rule| !rule.is_deny());
+    if policy.options().net == Net::Allow && !allows {
+        return Err(Failure::config(
+            "the policy allows nothing; name a host with --allow example.com, learn the hosts with fence trace, or pass --net none to run with no network",
+        ));
+    }
+    Ok(())
+}
+
+/// `dir` is `$XDG_CONFIG_HOME/fence`.
+pub fn user(dir: Option<&Path>, here: &Path) -> Layer {
+    let mut layer = Layer::default();
+    let Some(dir) = dir else { return layer };
+    let theirs = [
+        dir.parent().map(Path::to_owned),
+        paths::home().map(|home| home.join(".config")),
+    ];
+    let theirs = theirs
+        .into_iter()
+        .flatten()
+        .map(|config| config.join("ai-sandbox/allow"));
+    let mut allow_files: Vec<_> = theirs.chain([dir.join("allow")]).collect();
+    allow_files.dedup();
+    for path in allow_files {
+        add_rules(&mut layer, &path, files::optional(&path));
+    }
+    let path = dir.join(USER_FILE);
+    match layer.ok(files::optional(&path)) {
+        Some(Some(bytes)) => {
+            let origin = Origin {
+                label: show(&path),
+                base: dir,
+                workspace_base: here,
+                confined_to: None,
+            };
+            agentfile::read(&bytes, &origin, &mut layer);
+        }
+        Some(None) => layer
+            .problems
+            .extend(misnamed(dir, "config", USER_FILE, "")),
+        None => {}
+    }
+    layer
+}
+
+pub fn profile(name: &str, text: &str, here: &Path) -> Layer {
+    let mut layer = Layer::default();
+    let origin = Origin {
+        label: format!("profile {name}").into(),
+        base: here,
+        workspace_base: here,
+        confined_to: None,
+    };
+    agentfile::read(text.as_bytes(), &origin, &mut layer);
+    layer
+}
+
+/// `named` is `-c`, which stands in for the Agentfile alone.
+pub fn project(dir: &Path, named: Option<&Path>) -> Layer {
+    project_part(dir, named, false)
+}
+
+pub fn project_part(dir: &Path, named: Option<&Path>, network_only: bool) -> Layer {
+    let mut layer = Layer {
+        network_only,
+        ..Layer::default()
+    };
+    for file in [AI_SANDBOX_ALLOW, FENCE_ALLOW] {
+        let path = dir.join(file);
+        if add_rules(&mut layer, &path, files::in_project(dir, &path)) && file == AI_SANDBOX_ALLOW {
+            layer.settings.at_project = Some(true);
+        }
+    }
+    for name in fence_presets::REGISTRIES {
+        let path = presets::pin_path(dir, name);
+        add_rules(&mut layer, &path, files::in_project(dir, &path));
+    }
+    let path = dir.join(named.unwrap_or(AGENTFILE.as_ref()));
+    let is_pipe = path.starts_with("/dev/fd") || path == Path::new("/dev/stdin");
+    let base = path.parent().filter(|_| !is_pipe).unwrap_or(dir);
+    // A file in another project may be another agent's work.
+    let inside = path.starts_with(dir) && !path.iter().any(|part| part == "..");
+    let root = if inside { dir } else { base };
+    let found = match named {
+        None => files::in_project(dir, &path),
+        Some(_) if is_pipe => files::named(&path).map(Some),
+        Some(_) => files::within(root, &path).map(Some),
+    };
+    match layer.ok(found) {
+        Some(Some(bytes)) => {
+            let label = show(named.unwrap_or(AGENTFILE.as_ref()));
+            let origin = Origin {
+                label,
+                base,
+                workspace_base: base,
+                confined_to: Some(root),
+            };
+            agentfile::read(&bytes, &origin, &mut layer);
+        }
+        Some(None) => layer.problems.extend(misnamed(
+            dir,
+            AGENTFILE,
+            AGENTFILE,
+            ", name it with -c, or pass --no-config",
+        )),
+        None => {}
+    }
+    layer
+}
+
+/// Returns whether the file is there.
+fn add_rules(layer: &mut Layer, path: &Path, found: Result<Option<Vec<u8>>, Problem>) -> bool {
+    let Some(bytes) = found.transpose() else {
+        return false;
+    };
+    layer
+        .settings
+        .rules
+        .push(bytes.and_then(|bytes| Source::file(show(path), &bytes)));
+    true
+}
+
+/// To run without a file that its author thinks is read would lose its restrictions unseen.
+fn misnamed(dir: &Path, stem: &str, right: &str, other_fixes: &str) -> Option<Problem> {
+    let entries = fs::read_dir(dir).ok()?.flatten().take(MAX_ENTRIES);
+    let mut near = entries.filter(|entry| {
+        let name = entry.file_name().to_string_lossy().to_lowercase();
+        let ending = name
+            .trim_start_matches('.')
+            .strip_prefix(&stem.to_lowercase());
+        ending.is_some_and(|ending| ENDINGS.contains(&ending)) && !entry.path().is_dir()
+    });
+    let cause = format!("fence reads only a file called {right}");
+    let problem = Problem::new(cause, format!("rename it{other_fixes}"));
+    Some(problem.at(Place::File(show(&near.next()?.path()))))
+}

@@ -1,0 +1,175 @@
+//! Where fence keeps things, and how a path gets to its file.
+
+use std::ffi::OsString;
+use std::io;
+use std::os::fd::OwnedFd;
+use std::path::{Component, Path, PathBuf};
+
+use nix::fcntl::OFlag;
+
+use crate::failure::Failure;
+
+/// The kernel's own limit.
+const MAX_LINKS: usize = 40;
+
+/// Where the host's own programs are. The caller's PATH may lead to what a sandbox wrote.
+pub const SYSTEM_PATH: &str =
+    "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin:/run/current-system/sw/bin";
+
+/// Opens a file only to hold it. Where that cannot be done, at least no FIFO is waited for.
+#[cfg(target_os = "linux")]
+pub const PIN: OFlag = OFlag::O_PATH;
+#[cfg(not(target_os = "linux"))]
+pub const PIN: OFlag = OFlag::O_NONBLOCK.union(OFlag::O_NOCTTY);
+
+/// A path for a message: one line, whatever it holds.
+pub fn shown(path: &Path) -> String {
+    fence_core::text::printable(path.as_os_str().as_encoded_bytes())
+}
+
+pub fn current_dir() -> Result<PathBuf, Failure> {
+    std::env::current_dir().map_err(|error| {
+        Failure::config(format_args!("cannot read the current directory: {error}"))
+    })
+}
+
+fn absolute_variable(name: &str) -> Option<PathBuf> {
+    std::env::var_os(name)
+        .map(PathBuf::from)
+        .filter(|path| path.is_absolute())
+}
+
+pub fn home() -> Option<PathBuf> {
+    let home = std::env::home_dir().filter(|home| home.is_absolute())?;
+    Some(home.canonicalize().unwrap_or(home))
+}
+
+/// The home holds keys, and the files that the next shell runs.
+pub fn holds_home(dir: &Path) -> bool {
+    dir.parent().is_none() || home().is_some_and(|home| home.starts_with(dir))
+}
+
+pub fn config_dir() -> Option<PathBuf> {
+    Some(
+        absolute_variable("XDG_CONFIG_HOME")
+            .or_else(|| Some(home()?.join(".config")))?
+            .join("fence"),
+    )
+}
+
+pub fn state_dir() -> Option<PathBuf> {
+    Some(
+        absolute_variable("XDG_STATE_HOME")
+            .or_else(|| Some(home()?.join(".local/state")))?
+            .join("fence"),
+    )
+}
+
+/// The state directory, with no links in its path.
+pub fn real_state_dir() -> Result<PathBuf, Failure> {
+    let route = state_dir().and_then(|dir| Route::to(&dir).ok());
+    route.map(|route| route.end).ok_or_else(|| {
+        Failure::other("there is no home\nset XDG_STATE_HOME to a directory that you can write")
+    })
+}
+
+/// Fails with `ELOOP` if any part of the path is a link.
+#[cfg(target_os = "linux")]
+pub fn open_without_links(path: &Path, flags: OFlag) -> io::Result<OwnedFd> {
+    use nix::fcntl::{AT_FDCWD, OpenHow, ResolveFlag, openat2};
+    let how = OpenHow::new()
+        .flags(flags | OFlag::O_CLOEXEC)
+        .resolve(ResolveFlag::RESOLVE_NO_SYMLINKS);
+    Ok(openat2(AT_FDCWD, path, how)?)
+}
+
+#[cfg(not(target_os = "linux"))]
+pub fn open_without_links(path: &Path, flags: OFlag) -> io::Result<OwnedFd> {
+    let flags = flags | OFlag::O_CLOEXEC | OFlag::from_bits_retain(libc::O_NOFOLLOW_ANY);
+    Ok(nix::fcntl::open(
+        path,
+        flags,
+        nix::sys::stat::Mode::empty(),
+    )?)
+}
+
+/// A path resolved, with the links on the way. Whoever can change one of
+/// those decides where the path leads.
+pub struct Route {
+    pub links: Vec<Link>,
+    /// Has no links in it, and need not exist.
+    pub end: PathBuf,
+}
+
+pub struct Link {
+    pub at: PathBuf,
+    pub target: PathBuf,
+}
+
+impl Link {
+    pub fn has_changed(&self) -> bool {
+        !self.at.read_link().is_ok_and(|now| now == self.target)
+    }
+}
+
+impl Route {
+    pub fn to(path: &Path) -> io::Result<Self> {
+        let mut route = Self {
+            links: Vec::new(),
+            end: "/".into(),
+        };
+        let mut ahead = parts(&std::path::absolute(path)?);
+        while let Some(part) = ahead.pop() {
+            if part == ".." {
+                route.end.pop();
+                continue;
+            }
+            route.end.push(part);
+            let Ok(target) = route.end.read_link() else {
+                continue;
+            };
+            if route.links.len() == MAX_LINKS {
+                return Err(nix::errno::Errno::ELOOP.into());
+            }
+            ahead.extend(parts(&target));
+            route.links.push(Link {
+                at: route.end.clone(),
+                target,
+            });
+            route.end.pop();
+        }
+        Ok(route)
+    }
+}
+
+/// Last first, to be popped. Pushing the root onto a path starts it afresh.
+fn parts(path: &Path) -> Vec<OsString> {
+    path.components()
+        .rev()
+        .filter(|part| *part != Component::CurDir)
+        .map(|part| part.as_os_str().to_owned())
+        .collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use std::os::unix::fs::symlink;
+
+    use super::*;
+
+    #[test]
+    fn a_route_lists_each_link_and_ends_where_the_kernel_would() {
+        let dir = tempfile::tempdir().unwrap();
+        let root = dir.path().canonicalize().unwrap();
+        std::fs::create_dir_all(root.join("a/b")).unwrap();
+        symlink("a/b", root.join("relative")).unwrap();
+        symlink(root.join("relative/.."), root.join("absolute")).unwrap();
+        symlink("loop", root.join("loop")).unwrap();
+
+        let route = Route::to(&root.join("absolute/./missing")).unwrap();
+        assert_eq!(route.end, root.join("a/missing"));
+        let links: Vec<_> = route.links.into_iter().map(|link| link.at).collect();
+        assert_eq!(links, [root.join("absolute"), root.join("relative")]);
+        assert!(Route::to(&root.join("loop")).is_err());
+    }
+}

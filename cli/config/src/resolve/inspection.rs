@@ -1,0 +1,153 @@
+//! Inspected hosts and secrets: what may not stand beside them, and keeping the values outside.
+
+use std::ffi::{OsStr, OsString};
+use std::os::unix::ffi::{OsStrExt, OsStringExt};
+
+use fence_core::policy::{Net, Policy};
+use fence_core::rule::Host;
+use fence_core::secret::{Binding, Secret};
+
+use super::Mode;
+use crate::problem::{Place, Problem, Remark};
+use crate::settings::{Settings, Variable, shown_name};
+use crate::spec::{RunSpec, Variables};
+
+/// A shorter value turns up by chance, so it is not looked for.
+const MIN_DISTINCT: usize = 8;
+const MAX_PROBLEMS: usize = 20;
+
+/// `origins` has a place for each of the policy's rules.
+pub fn check(policy: &Policy, origins: &[Place], mode: Mode) -> Result<(), Vec<Problem>> {
+    let conflicts = policy
+        .rules()
+        .iter()
+        .zip(origins)
+        .filter_map(|(rule, place)| {
+            let conflict = policy.conflict(rule)?;
+            let problem = Problem::new(conflict.cause, conflict.fix);
+            Some(problem.quoting(&rule.to_string()).at(place.clone()))
+        });
+    let options = policy.options();
+    let unchecked = match options.net {
+        _ if mode == Mode::Trace => None,
+        Net::Full => Some("--net full"),
+        Net::Allow if !options.gate => Some("--no-gate"),
+        _ => None,
+    };
+    let whole = unchecked
+        .zip(policy.inspected().first())
+        .map(|(flag, host)| {
+            let cause =
+                format!("{flag} reads no name, so it would reach {host} without inspection");
+            Problem::new(cause, "drop it, or drop --inspect and --secret")
+        });
+    let problems: Vec<_> = whole
+        .into_iter()
+        .chain(conflicts)
+        .take(MAX_PROBLEMS)
+        .collect();
+    problems.is_empty().then_some(()).ok_or(problems)
+}
+
+/// Whether such a rule covers an inspected host shows only when the host is looked up.
+pub fn address_warning(policy: &Policy) -> Option<Remark> {
+    let mut rules = policy
+        .rules()
+        .iter()
+        .filter(|rule| matches!(rule.host(), Host::Net(_)) && !rule.is_deny());
+    rules.find_map(|rule| {
+        let mut hosts = policy.inspected().iter();
+        let host = hosts.find(|host| rule.ports().is_none_or(|it| it.contains(host.port)))?;
+        Some(Remark::Warning(format!("if {rule} covers an address of {host}, a program that hard-codes it goes uninspected, and without any secret"
+        )))
+    })
+}
+
+/// Takes the secrets' values, and leaves placeholders in `env`.
+pub fn take_secrets(
+    spec: &mut RunSpec,
+    project: &Settings,
+    mode: Mode,
+    said: &mut Vec<Remark>,
+) -> Result<(), Vec<Problem>> {
+    let RunSpec {
+        settings,
+        env,
+        argv,
+        secrets,
+        ..
+    } = spec;
+    let (mut problems, mut warnings) = (Vec::new(), Vec::new());
+    for (binding, place) in &settings.secrets {
+        let name = shown_name(binding.variable.as_ref());
+        let secret = match value(binding, project, env) {
+            _ if mode == Mode::Look => continue,
+            Some(value) => Secret::new(binding.clone(), value.as_bytes()),
+            None => Err("is not set"),
+        };
+        let problem = |cause: &str, fix| {
+            Problem::new(format!("the variable {name} {cause}"), fix).at(place.clone())
+        };
+        match secret {
+            Err(cause) => problems.push(problem(cause, "export the key alone, or use --env-file")),
+            Ok(secret) if argv.iter().any(|word| without(word, &secret).is_some()) => {
+                let fix = "quote its $ with ', so that the sandbox's shell expands it";
+                problems.push(problem("has its value in the command line", fix));
+            }
+            Ok(secret) => secrets.push(secret),
+        }
+    }
+    for (binding, _) in &settings.secrets {
+        env.insert(
+            binding.variable.clone().into(),
+            binding.placeholder().into(),
+        );
+    }
+    for secret in secrets.iter() {
+        let variable = &secret.binding.variable;
+        if secret.expose().len() < MIN_DISTINCT {
+            warnings.push(Remark::Warning(format!(
+                "the value of {variable} is so short that it may be replaced in responses by chance"
+            )));
+        }
+        for (name, value) in env.iter_mut() {
+            if let Some(clean) = without(value, secret) {
+                *value = clean;
+                warnings.push(Remark::Note(format!(
+                    "{} holds the value of {variable} too, so it gets the placeholder",
+                    shown_name(name)
+                )));
+            }
+        }
+    }
+    warnings.dedup();
+    said.append(&mut warnings);
+    problems.is_empty().then_some(()).ok_or(problems)
+}
+
+/// Never one that a project's file spells out: a clone could put its own account's key there.
+fn value(binding: &Binding, project: &Settings, env: &Variables) -> Option<OsString> {
+    let name = OsStr::new(&binding.variable);
+    let is_projects = |given: &&OsString| {
+        let mut variables = project.env.iter();
+        variables
+            .any(|it| matches!(it, Variable::Set(own, value) if own == name && value == *given))
+    };
+    let given = env.get(name).filter(|given| !is_projects(given));
+    given.cloned().or_else(|| std::env::var_os(name))
+}
+
+/// The text with the placeholder in the value's place, if the value is in it.
+fn without(text: &OsStr, secret: &Secret) -> Option<OsString> {
+    let value = secret.expose();
+    let (mut clean, placeholder) = (Vec::new(), secret.binding.placeholder());
+    for chunk in text.as_bytes().utf8_chunks() {
+        clean.extend(chunk.valid().replace(value, &placeholder).bytes());
+        clean.extend(chunk.invalid());
+    }
+    (value.len() >= MIN_DISTINCT && clean != text.as_bytes()).then(|| OsString::from_vec(clean))
+}
+
+pub fn holds_secret(bytes: &[u8], secret: &Secret) -> bool {
+    without(OsStr::from_bytes(bytes), secret).is_some()
+}

@@ -1,0 +1,159 @@
+//! Warnings about settings that switch a protection off. They are the same on every backend.
+
+use std::collections::BTreeSet;
+use std::os::unix::fs::FileTypeExt;
+use std::path::{Path, PathBuf};
+
+use fence_core::policy::{Net, Policy};
+use fence_core::rule::{Host, Rule};
+
+use super::Request;
+use crate::paths::{self, shown};
+use crate::problem::Remark;
+use crate::spec::{RunSpec, Seccomp, Settings};
+
+/// Servers that run programs on the host for their clients, by their sockets' paths in a runtime directory.
+const SERVERS: [(&str, &str); 15] = [
+    ("docker.sock", "Docker"),
+    ("podman/podman.sock", "Podman"),
+    ("containerd/containerd.sock", "containerd"),
+    ("docker/containerd/containerd.sock", "containerd"),
+    ("k3s/containerd/containerd.sock", "containerd"),
+    ("crio/crio.sock", "CRI-O"),
+    ("buildkit/buildkitd.sock", "BuildKit"),
+    ("libvirt/libvirt-sock", "libvirt"),
+    ("libvirt/virtqemud-sock", "libvirt"),
+    ("incus/unix.socket", "Incus or LXD"),
+    ("lxd/unix.socket", "Incus or LXD"),
+    ("dbus/system_bus_socket", "D-Bus"),
+    ("bus", "D-Bus"),
+    ("systemd/private", "systemd"),
+    ("systemd/io.systemd.Manager", "systemd"),
+];
+const RUNTIME_DIRS: [&str; 3] = ["/run", "/var/lib", "/var/snap/lxd/common"];
+const RUNTIME_DIRS_IN_HOME: [&str; 5] = [
+    ".docker/run",
+    ".docker/desktop",
+    ".colima/default",
+    ".orbstack/run",
+    ".rd",
+];
+/// Variables that give such a socket any name, and what precedes its path in them.
+const ADDRESSES: [(&str, &str, &str); 5] = [
+    ("DOCKER_HOST", "unix://", "Docker"),
+    ("CONTAINER_HOST", "unix://", "Podman"),
+    ("CONTAINERD_ADDRESS", "", "containerd"),
+    ("DBUS_SESSION_BUS_ADDRESS", "unix:path=", "D-Bus"),
+    ("DBUS_SYSTEM_BUS_ADDRESS", "unix:path=", "D-Bus"),
+];
+
+pub fn of(spec: &RunSpec) -> Vec<String> {
+    let files = &spec.files;
+    let shares = (files.mounts.iter().map(|it| &*it.source))
+        .chain(files.workspace.iter().map(|it| &*it.path));
+    let shares: Vec<_> = shares.collect();
+    let unredacted = files.workspace.is_none()
+        && !files.redact.is_empty()
+        && (shares.iter()).any(|it| it.starts_with(&spec.project) || spec.project.starts_with(it));
+    let unredacted = unredacted.then(|| {
+        "`redact` hides only the workspace's files, and this run has no workspace, so its mounts hide nothing".to_owned()
+    });
+    (hardening(&spec.settings)
+        .chain(sockets(&shares))
+        .chain(unredacted))
+    .collect()
+}
+
+fn hardening(settings: &Settings) -> impl Iterator<Item = String> {
+    let gains = (!settings.no_new_privileges()).then_some(
+        "no_new_privileges is off, so in a container a set-uid program makes the command root, and promise 6 does not hold",
+    );
+    let unfiltered = (settings.seccomp() == Seccomp::Unconfined).then_some(
+        "seccomp is unconfined, so the command may make any system call; promise 6 does not hold",
+    );
+    (gains.into_iter().chain(unfiltered)).map(str::to_owned)
+}
+
+/// It goes by names and usual places: nothing is connected to, and no share is searched.
+fn sockets(shares: &[&Path]) -> BTreeSet<String> {
+    let mut dirs = Vec::from(RUNTIME_DIRS.map(PathBuf::from));
+    dirs.push(format!("/run/user/{}", nix::unistd::getuid()).into());
+    dirs.extend(std::env::var_os("XDG_RUNTIME_DIR").map(PathBuf::from));
+    dirs.extend(
+        (paths::home().iter()).flat_map(|home| RUNTIME_DIRS_IN_HOME.map(|it| home.join(it))),
+    );
+    dirs.extend(shares.iter().map(PathBuf::from));
+    let mut candidates = Vec::new();
+    for (path, server) in SERVERS.map(|(path, server)| (Path::new(path), server)) {
+        candidates.extend(dirs.iter().map(|dir| (dir.join(path), server)));
+        let name = path.file_name().unwrap_or_default();
+        let named = |it: &&Path| {
+            if it.ends_with(name) && !it.is_dir() {
+                it.to_path_buf()
+            } else {
+                it.join(name)
+            }
+        };
+        candidates.extend(shares.iter().map(|it| (named(it), server)));
+    }
+    candidates.extend(ADDRESSES.iter().filter_map(|(variable, prefix, server)| {
+        let address = std::env::var(variable).ok()?;
+        Some((
+            address
+                .strip_prefix(prefix)?
+                .split([',', ';'])
+                .next()?
+                .into(),
+            *server,
+        ))
+    }));
+    let warning = |(path, server): (PathBuf, &str)| {
+        let is_socket = path.metadata().ok()?.file_type().is_socket();
+        let path = path.canonicalize().ok()?;
+        (is_socket && shares.iter().any(|it| path.starts_with(it))).then(|| format!(
+            "the sandbox can reach {}, the socket of {server}; this voids the sandbox, even if it is mounted \
+             read-only, since the command can use it to run programs on the host, with the host's files and network",
+            shown(&path)
+        ))
+    };
+    candidates.into_iter().filter_map(warning).collect()
+}
+
+/// fence reads only the current directory's Agentfile, or the one that `-c` names.
+pub fn unused_agentfiles(request: &Request, here: &Path, workspace: &Path) -> BTreeSet<String> {
+    let own = here.join("Agentfile");
+    let in_use = (request.config.as_ref()).map_or(own.clone(), |it| here.join(it));
+    let nearest =
+        |dir: &Path| (dir.ancestors().map(|it| it.join("Agentfile"))).find(|it| it.is_file());
+    let warning = |file: PathBuf| {
+        format!(
+            "{0} is not in use, so its rules and `redact` do not apply; run fence in its directory, \
+         or pass -c {0} (--no-config silences this)",
+            shown(&file)
+        )
+    };
+    // Whoever passes -c knows that it replaces the usual one.
+    let dirs = [here, workspace]
+        .into_iter()
+        .filter(|dir| !request.no_config && (request.config.is_none() || *dir != here));
+    (dirs.filter_map(nearest))
+        .filter(|file| *file != own && file.canonicalize().ok() != in_use.canonicalize().ok())
+        .map(warning)
+        .collect()
+}
+
+pub fn open_network(policy: &Policy) -> impl Iterator<Item = Remark> {
+    let is_full = policy.options().net == Net::Full;
+    let denies_a_name =
+        |rule: &Rule| rule.is_deny() && !matches!(rule.host(), Host::Net(_) | Host::Localhost);
+    let lines = [
+        is_full.then_some("--net full lets the command reach every host"),
+        (is_full && policy.rules().iter().any(denies_a_name)).then_some(
+            "under --net full a denied name only fails to resolve; its addresses stay open",
+        ),
+    ];
+    lines
+        .into_iter()
+        .flatten()
+        .map(|line| Remark::Warning(line.to_owned()))
+}

@@ -1,0 +1,239 @@
+//! Parses entries into one list of rules, expanding presets and dropping duplicates.
+
+use std::collections::{HashMap, HashSet};
+use std::path::Path;
+
+use fence_core::allowfile::{FileError, MAX_RULES};
+use fence_core::rule::{Entry, Remark, Rule};
+use fence_presets::probes;
+
+use super::presets::{self, Wanted};
+use super::sources::{self, Placed, Source};
+use crate::problem::{Excerpt, Place, Problem};
+
+type PlacedRules = Vec<(Rule, Place)>;
+
+/// Past these, the rest are only counted.
+const MAX_PROBLEMS: usize = 20;
+const MAX_REMARKS: usize = 20;
+const MAX_PRESET_DEPTH: usize = 16;
+
+#[derive(Default)]
+pub(crate) struct Collector<'a> {
+    pub rules: Vec<Rule>,
+    pub origins: Vec<Place>,
+    pub labels: Vec<String>,
+    /// Those of `rules` that a project's file gave, whoever else did too.
+    pub of_project: HashSet<Rule>,
+    /// Whether the sources now being added are a project's.
+    pub in_project: bool,
+    pub learned: Vec<Wanted>,
+    user_dir: Option<&'a Path>,
+    /// The project's copies of learned presets, each with its label.
+    pins: HashMap<&'static str, (String, PlacedRules)>,
+    seen: HashSet<Rule>,
+    /// Each preset is expanded once for the project and once for the user, or presets that name each other twice
+    /// over would take exponential time.
+    expanded: HashSet<(String, bool, bool)>,
+    /// The presets being expanded, outermost first.
+    stack: Vec<String>,
+    overflowed: bool,
+    problems: Capped<Problem, MAX_PROBLEMS>,
+    warnings: Capped<Remark, MAX_REMARKS>,
+    notes: Capped<Remark, MAX_REMARKS>,
+}
+
+impl<'a> Collector<'a> {
+    pub fn new(user_dir: Option<&'a Path>) -> Self {
+        Self {
+            user_dir,
+            ..Self::default()
+        }
+    }
+
+    /// With `deny`, every entry is read as if it had a `!`.
+    pub fn add(&mut self, source: Result<Source, Problem>, deny: bool) {
+        let source = match source {
+            Ok(source) => source,
+            Err(problem) => return self.problems.push(problem),
+        };
+        if let Some(label) = &source.label {
+            self.label(label);
+        }
+        for Placed {
+            text,
+            place,
+            excerpt,
+        } in source.entries.iter().cloned()
+        {
+            match Entry::parse(&text) {
+                Ok(Entry::Rule(rule)) if deny => self.rule(rule.into_deny(), place),
+                Ok(Entry::Rule(rule)) => self.rule(rule, place),
+                Ok(Entry::Preset { deny: bang, name }) => {
+                    self.preset(name, deny || bang, place, excerpt)
+                }
+                Err(error) => {
+                    let problem = Problem::new(error.cause, error.fix);
+                    self.problems
+                        .push(problem.quoting(&text).at(place).showing(excerpt));
+                }
+            }
+        }
+    }
+
+    /// Takes the project's pinned presets out of its sources. They count as the project's
+    /// rules even if nothing names them, since a flag may, and trust does not depend on flags.
+    pub fn take_pins(&mut self, sources: &mut Vec<Result<Source, Problem>>) {
+        let pins = sources.extract_if(.., |it| {
+            it.as_ref().is_ok_and(|it| presets::pinned_by(it).is_some())
+        });
+        for source in pins.flatten() {
+            let (name, mut rules) = (presets::pinned_by(&source), Vec::new());
+            for Placed { text, place, .. } in source.entries.iter().cloned() {
+                let problem = match Entry::parse(&text) {
+                    Ok(Entry::Rule(rule)) => {
+                        self.of_project.insert(rule.clone());
+                        rules.push((rule, place));
+                        continue;
+                    }
+                    Ok(Entry::Preset { .. }) => Problem::new(
+                        "a pinned preset holds only rules",
+                        "name this preset in the project's policy",
+                    ),
+                    Err(error) => Problem::new(error.cause, error.fix),
+                };
+                self.problems.push(problem.quoting(&text).at(place));
+            }
+            let label = source.label.unwrap_or_default().to_string();
+            self.pins.extend(name.map(|name| (name, (label, rules))));
+        }
+    }
+
+    pub fn take_problems(&mut self) -> Vec<Problem> {
+        let fix = "mend those above to see them";
+        self.problems
+            .take(|n| Problem::new(format!("{n} more problems"), fix))
+    }
+
+    pub fn take_remarks(&mut self) -> Vec<Remark> {
+        let mut lines = self
+            .warnings
+            .take(|n| Remark::Warning(format!("{n} more are not shown")));
+        lines.extend(
+            self.notes
+                .take(|n| Remark::Note(format!("{n} more are not shown"))),
+        );
+        lines
+    }
+
+    fn label(&mut self, label: &str) {
+        if !self.labels.iter().any(|known| known == label) {
+            self.labels.push(label.to_owned());
+        }
+    }
+
+    fn rule(&mut self, rule: Rule, place: Place) {
+        if self.in_project && !self.overflowed {
+            self.of_project.insert(rule.clone());
+        }
+        if self.overflowed || !self.seen.insert(rule.clone()) {
+            return;
+        }
+        if self.rules.len() == MAX_RULES {
+            self.overflowed = true;
+            return self
+                .problems
+                .push(sources::refused(FileError::TooManyRules, place));
+        }
+        match rule.remark() {
+            Some(Remark::Warning(text)) => self
+                .warnings
+                .push(Remark::Warning(format!("{place}: {rule}: {text}"))),
+            Some(Remark::Note(text)) => self
+                .notes
+                .push(Remark::Note(format!("{place}: {rule}: {text}"))),
+            None => {}
+        }
+        self.rules.push(rule);
+        self.origins.push(place);
+    }
+
+    fn preset(&mut self, name: String, deny: bool, place: Place, excerpt: Option<Excerpt>) {
+        if self.stack.contains(&name) {
+            let cause = format!(
+                "a preset includes itself: {} -> {name}",
+                self.stack.join(" -> ")
+            );
+            let fix = "drop this entry; to extend a built-in preset, give your file another name";
+            self.problems.push(Problem::new(cause, fix).at(place));
+        } else if self.stack.len() == MAX_PRESET_DEPTH {
+            let cause = format!("presets are nested more than {MAX_PRESET_DEPTH} deep");
+            self.problems
+                .push(Problem::new(cause, "name the inner ones directly").at(place));
+        } else if self.expanded.insert((name.clone(), deny, self.in_project)) {
+            let source = presets::find(&name, self.user_dir, &place);
+            let source = source.map_err(|problem| problem.showing(excerpt));
+            let source = source.transpose();
+            if let Some(probe) = probes::get(&name) {
+                let replaced = source.is_some() || self.pinned(&name, deny);
+                if !replaced {
+                    self.label(&format!("preset:{name}"));
+                }
+                self.learned.push(Wanted {
+                    probe,
+                    deny,
+                    in_project: self.in_project,
+                    replaced,
+                });
+            }
+            if let Some(source) = source {
+                self.stack.push(name);
+                self.add(source, deny);
+                self.stack.pop();
+            }
+        }
+    }
+
+    /// Adds the project's copy of a learned preset. Returns whether that is all there is to add.
+    fn pinned(&mut self, name: &str, deny: bool) -> bool {
+        let Some((label, rules)) = self.pins.get(name).cloned() else {
+            return false;
+        };
+        self.label(&label);
+        for (rule, place) in rules {
+            self.rule(if deny { rule.into_deny() } else { rule }, place);
+        }
+        // Or a project could undo the user's deny with an empty file.
+        !deny || self.in_project
+    }
+}
+
+/// Keeps the first `MAX` items, and counts the others.
+struct Capped<T, const MAX: usize> {
+    kept: Vec<T>,
+    dropped: usize,
+}
+
+impl<T, const MAX: usize> Default for Capped<T, MAX> {
+    fn default() -> Self {
+        Self {
+            kept: Vec::new(),
+            dropped: 0,
+        }
+    }
+}
+
+impl<T, const MAX: usize> Capped<T, MAX> {
+    fn push(&mut self, item: T) {
+        match self.kept.len() < MAX {
+            true => self.kept.push(item),
+            false => self.dropped += 1,
+        }
+    }
+
+    fn take(&mut self, summary: impl FnOnce(usize) -> T) -> Vec<T> {
+        let Self { mut kept, dropped } = std::mem::take(self);
+        kept.extend((dropped > 0).then(|| summary(dropped)));
+        kept
+    }
+}

@@ -1,0 +1,330 @@
+//! The keys whose values have a shape of their own.
+
+use std::collections::BTreeMap;
+use std::path::{Path, PathBuf};
+
+use super::reader::Reader;
+use crate::problem::{Problem, show};
+use crate::rules::{RuleList, Source, Sources};
+use crate::settings::{Unset, Variable};
+use crate::values::{self, Home, Seccomp};
+use crate::yaml::{Node, Value};
+use crate::{dotenv, files, locate};
+
+pub const MOUNT: [&str; 4] = ["source", "target", "readonly", "read_only"];
+pub const ENV: [&str; 2] = ["name", "value"];
+pub const PASSTHROUGH: [&str; 2] = ["name", "required"];
+pub const HOME: [&str; 1] = ["shared"];
+pub const HOMES: [&str; 2] = ["workspace", "ephemeral"];
+
+const SHELL_OPERATORS: [&str; 6] = ["&&", "||", "|", ";", ">", "<"];
+
+impl Reader<'_> {
+    pub fn words(&mut self, node: &Node) -> Option<Vec<String>> {
+        if let Value::List(items) = &*node.value {
+            let words = items
+                .iter()
+                .filter(|item| item.plain() != Some(""))
+                .map(|item| self.line(item).map(str::to_owned));
+            return words.collect::<Vec<_>>().into_iter().collect();
+        }
+        let words = shlex::split(self.text(node)?).or_else(|| {
+            self.fail(
+                node,
+                "a quote is never closed",
+                "close it, or write a list of words",
+            )
+        })?;
+        if words.iter().any(|word| SHELL_OPERATORS.contains(&&**word)) {
+            self.warn(node, "no shell reads this, so && or | is a plain argument; write [sh, -c, \"...\"] for one");
+        }
+        Some(words)
+    }
+
+    pub fn command(&mut self, node: &Node) -> Option<Vec<String>> {
+        match self.words(node)? {
+            words if words.first().is_some_and(String::is_empty) => {
+                self.fail(node, "the program's name is empty", "name one")
+            }
+            words => Some(words).filter(|words| !words.is_empty()),
+        }
+    }
+
+    pub fn rules(&mut self, node: &Node, list: RuleList) -> Sources {
+        self.list(node, |reader, item| {
+            let text = reader.text(item)?;
+            let source = Source::value(reader.place(item), list, text, reader.excerpt(item));
+            reader.check(item, source).map(Ok)
+        })
+    }
+
+    pub fn allow_files(&mut self, node: &Node) -> Sources {
+        self.list(node, |reader, item| {
+            let path = reader.path(item)?;
+            Some(match reader.origin.confined_to {
+                Some(project) => files::within(project, &path)
+                    .and_then(|bytes| Source::file(show(&path), &bytes)),
+                None => Source::named(&path),
+            })
+        })
+    }
+
+    fn path_text<'n>(&mut self, node: &'n Node) -> Option<&'n str> {
+        match self.line(node)? {
+            "" => self.fail(node, "the path is empty", "name one"),
+            _ if node.is_null() => self.fail(
+                node,
+                "YAML reads this as nothing",
+                "for the home, write \"~\" in quotes",
+            ),
+            text => Some(text),
+        }
+    }
+
+    pub fn path(&mut self, node: &Node) -> Option<PathBuf> {
+        Some(locate::on_host(
+            self.path_text(node)?.as_ref(),
+            self.origin.base,
+        ))
+    }
+
+    pub fn target(&mut self, node: &Node) -> Option<PathBuf> {
+        let target = locate::target(self.path_text(node)?.as_ref());
+        self.check(node, target)
+    }
+
+    pub fn workspace(&mut self, node: &Node) -> Option<PathBuf> {
+        let found = expanded(self.path_text(node)?, self.origin.workspace_base)
+            .and_then(|path| locate::directory(&path));
+        self.check(node, found)
+    }
+
+    pub fn mounts(&mut self, node: &Node) -> Vec<locate::Requested> {
+        self.list(node, Self::mount)
+    }
+
+    fn mount(&mut self, node: &Node) -> Option<locate::Requested> {
+        let (base, place) = (self.origin.base, self.place(node));
+        let Some(pairs) = self.pairs(node) else {
+            let mount = locate::mount_spec(self.line(node)?.as_ref(), place, |path| {
+                expanded(&path.to_string_lossy(), base)
+            });
+            return self.check(node, mount);
+        };
+        let [source, target, readonly, read_only] = self.fields(pairs, MOUNT);
+        let target = target
+            .filter(|target| target.plain() != Some(""))
+            .map(|target| self.target(&target));
+        let read_only: Vec<_> = [readonly, read_only]
+            .iter()
+            .flatten()
+            .filter_map(|flag| self.flag(flag))
+            .collect();
+        let source =
+            source.or_else(|| self.fail(node, "the mount has no source", "add source: PATH"))?;
+        let mount = expanded(self.path_text(&source)?, base).and_then(|path| {
+            locate::mount(path, target.flatten(), !read_only.contains(&true), place)
+        });
+        self.check(&source, mount)
+    }
+
+    /// A glob that was misread would hide nothing, and nobody would notice.
+    pub fn redact(&mut self, node: &Node) -> Vec<String> {
+        let mut globs = Vec::new();
+        for item in self.items(node) {
+            let Some(text) = self.line(&item) else {
+                continue;
+            };
+            for glob in text.lines().map(str::trim).filter(|glob| !glob.is_empty()) {
+                let several = glob.starts_with('-')
+                    || glob.contains(", ")
+                    || glob.contains(',') && !glob.contains('{');
+                match globset::Glob::new(glob) {
+                    _ if several && item.plain().is_some() => self.report(
+                        &item,
+                        Problem::new(
+                            "it looks like a list, but is one glob",
+                            "start each entry with \"- \", or put it in quotes if it is one",
+                        ),
+                    ),
+                    Ok(_) => globs.push(glob.to_owned()),
+                    Err(error) => self.report(
+                        &item,
+                        Problem::new(
+                            format!("it is not a glob: {}", error.kind()),
+                            "write one such as \"**/*.pem\"",
+                        ),
+                    ),
+                }
+            }
+        }
+        globs
+    }
+
+    pub fn profile(&mut self, node: &Node) -> Option<String> {
+        use fence_presets::profiles;
+        let found = profiles::get(self.text(node)?).map(|agent| agent.name.to_owned());
+        found.or_else(|| {
+            let names: Vec<_> = profiles::AGENTS.iter().map(|agent| agent.name).collect();
+            self.fail(
+                node,
+                "there is no such profile",
+                format!("write one of {}", names.join(", ")),
+            )
+        })
+    }
+
+    pub fn home(&mut self, node: &Node) -> Option<Home> {
+        let Some(pairs) = self.pairs(node) else {
+            return match self.text(node)? {
+                "workspace" => Some(Home::Kept),
+                "ephemeral" => Some(Home::Ephemeral),
+                _ => self.fail(
+                    node,
+                    "there is no such choice",
+                    "write workspace, ephemeral or {shared: NAME}",
+                ),
+            };
+        };
+        let [name] = self.fields(pairs, HOME);
+        let name = name
+            .or_else(|| self.fail(node, "the shared home has no name", "write {shared: NAME}"))?;
+        self.parsed(&name, values::name).map(Home::Shared)
+    }
+
+    pub fn seccomp(&mut self, node: &Node) -> Option<Seccomp> {
+        match self.text(node)? {
+            "" | "default" => Some(Seccomp::Default),
+            "unconfined" => Some(Seccomp::Unconfined),
+            _ => match self.path(node)?.canonicalize() {
+                Ok(path) if path.is_file() => Some(Seccomp::Profile(path)),
+                _ => self.fail(
+                    node,
+                    "there is no such file",
+                    "write default, unconfined, or the path of a JSON profile",
+                ),
+            },
+        }
+    }
+
+    pub fn labels(&mut self, node: &Node) -> BTreeMap<String, String> {
+        match self.pairs(node) {
+            Some(pairs) => {
+                let label = |(key, value): &(Node, Node)| {
+                    let value = self.text(value)?;
+                    self.parsed(key, |key| values::label(&format!("{key}={value}")))
+                };
+                pairs.iter().filter_map(label).collect()
+            }
+            None => self.each(node, values::label).into_iter().collect(),
+        }
+    }
+
+    /// `[{name, value}]`, `[NAME=VALUE]` or `{NAME: VALUE}`.
+    pub fn env(&mut self, node: &Node) -> Vec<Variable> {
+        self.secret = true;
+        let is_entry =
+            |pairs: &[(Node, Node)]| pairs.iter().any(|(key, _)| key.text() == Some("name"));
+        match &*node.value {
+            Value::Map(pairs) if !is_entry(pairs) => {
+                let pairs = self.pairs(node).unwrap_or_default();
+                pairs
+                    .iter()
+                    .filter_map(|(name, value)| self.variable(name, Some(value)))
+                    .collect()
+            }
+            _ => self.list(node, Self::env_entry),
+        }
+    }
+
+    fn env_entry(&mut self, node: &Node) -> Option<Variable> {
+        const FIX: &str = "write {name: NAME, value: VALUE}; to pass a variable of yours, list it in agent.env_passthrough";
+        if let Some(pairs) = self.pairs(node) {
+            let [name, value] = self.fields(pairs, ENV);
+            let name = name.or_else(|| self.fail(node, "the entry has no name", FIX))?;
+            return self.variable(&name, value.as_ref());
+        }
+        match self.line(node)?.split_once('=') {
+            Some((name, value)) if dotenv::is_name(name) => {
+                Some(Variable::Set(name.into(), value.into()))
+            }
+            _ => self.fail(node, "the entry is not a name and a value", FIX),
+        }
+    }
+
+    fn variable(&mut self, name: &Node, value: Option<&Node>) -> Option<Variable> {
+        let value = value.map_or(Some(""), |value| self.text(value));
+        match self.text(name)? {
+            text if dotenv::is_name(text) => Some(Variable::Set(text.into(), value?.into())),
+            _ => self.fail(
+                name,
+                "it is not a variable's name",
+                "use letters, digits and underscores",
+            ),
+        }
+    }
+
+    pub fn passthrough(&mut self, node: &Node) -> Vec<Variable> {
+        // Someone may well write NAME=VALUE here.
+        self.secret = true;
+        self.list(node, Self::passed).concat()
+    }
+
+    fn passed(&mut self, item: &Node) -> Option<Vec<Variable>> {
+        let Some(pairs) = self.pairs(item) else {
+            return self.pass(item, Unset::Warning);
+        };
+        let [name, required] = self.fields(pairs, PASSTHROUGH);
+        let unset = match required.and_then(|required| self.flag(&required)) {
+            Some(true) => Unset::Error,
+            Some(false) => Unset::Fine,
+            None => Unset::Warning,
+        };
+        let fix = "write {name: NAME, required: true}";
+        let name = name.or_else(|| self.fail(item, "the entry has no name", fix))?;
+        self.pass(&name, unset)
+    }
+
+    fn pass(&mut self, node: &Node, unset: Unset) -> Option<Vec<Variable>> {
+        let names = self
+            .text(node)?
+            .split(|c: char| c == ',' || c.is_whitespace());
+        let variable = |name: &str| {
+            let glob = globset::Glob::new(name)
+                .ok()
+                .filter(|_| dotenv::is_name(&name.replace(['*', '?', '[', ']', '!'], "_")));
+            let place = self.place(node);
+            match glob {
+                _ if dotenv::is_name(name) => Some(Variable::Pass {
+                    name: name.into(),
+                    unset,
+                    place,
+                }),
+                Some(_) if unset == Unset::Error => {
+                    self.fail(node, "a glob cannot be required", "name the variable")
+                }
+                Some(glob) => Some(Variable::Glob(glob)),
+                None => self.fail(
+                    node,
+                    "it is not a variable's name, or a glob",
+                    "write NAME or PREFIX_*, with no $; values belong in env",
+                ),
+            }
+        };
+        names
+            .filter(|name| !name.is_empty())
+            .map(variable)
+            .collect()
+    }
+
+    pub fn env_files(&mut self, node: &Node) -> Vec<Variable> {
+        let named = self.origin.confined_to.is_none();
+        self.list(node, |reader, item| {
+            reader.path(item).map(|path| Variable::File { path, named })
+        })
+    }
+}
+
+fn expanded(text: &str, base: &Path) -> Result<PathBuf, Problem> {
+    Ok(locate::on_host(&locate::with_variables(text)?, base))
+}

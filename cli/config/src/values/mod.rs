@@ -1,0 +1,265 @@
+//! The values that settings have, and how each is read from text.
+
+mod ca_cert;
+mod proxy;
+mod publish;
+mod sandbox;
+
+use std::net::{IpAddr, SocketAddr};
+use std::time::Duration;
+
+use fence_core::inspected::Inspected;
+
+pub use self::ca_cert::{CaCert, TRUST_VARIABLES, certificates_in};
+pub use self::proxy::{ProxyChoice, is_proxy_variable};
+pub use self::publish::Publish;
+pub use self::sandbox::*;
+use crate::problem::Problem;
+
+const MAX_NAME: usize = 63;
+const MAX_IMAGE: usize = 512;
+const MAX_LABEL: usize = 1024;
+/// Docker's own floor.
+const MIN_MEMORY: u64 = 6 << 20;
+const MIN_SHM: u64 = 4 << 10;
+const MAX_SIZE: f64 = (1_u64 << 50) as f64;
+/// The kernel's smallest quota is a hundredth of its usual period.
+const MIN_CPUS: f64 = 0.01;
+const MAX_CPUS: f64 = 65536.0;
+/// The kernel's own limit.
+const MAX_PIDS: u64 = 1 << 22;
+const MAX_DURATION: Duration = Duration::from_secs(366 * 24 * 3600);
+
+const UNITS: [&str; 5] = ["", "K", "M", "G", "T"];
+
+pub fn memory(text: &str) -> Result<u64, Problem> {
+    size(text, MIN_MEMORY)
+}
+
+pub fn shm_size(text: &str) -> Result<u64, Problem> {
+    size(text, MIN_SHM)
+}
+
+/// Units are powers of 1,024 however they are spelled, as for Docker.
+fn size(text: &str, least: u64) -> Result<u64, Problem> {
+    const FIX: &str = "write a number and a unit, as in 512m, 2G or 1.5GiB";
+    let text = text.trim().to_ascii_uppercase();
+    let number = text.trim_end_matches(|c: char| c.is_ascii_alphabetic());
+    let unit = &text[number.len()..];
+    let power = UNITS.iter().position(|known| {
+        let rest = unit.strip_prefix(known);
+        matches!(rest, Some("" | "B")) || !known.is_empty() && matches!(rest, Some("I" | "IB"))
+    });
+    let (Some(number), Some(power)) = (decimal(number.trim_end()), power) else {
+        return Err(Problem::new("it is not a size", FIX));
+    };
+    match number * 1024_f64.powi(power as i32) {
+        bytes if bytes > MAX_SIZE => Err(Problem::new("it is more than any host has", FIX)),
+        bytes if bytes < least as f64 => Err(Problem::new(
+            format!("it is less than {}", show_size(least)),
+            FIX,
+        )),
+        bytes => Ok(bytes as u64),
+    }
+}
+
+/// Exact, so that two sizes never look alike.
+pub fn show_size(bytes: u64) -> String {
+    let power = (bytes.trailing_zeros() as usize / 10).min(UNITS.len() - 1);
+    format!("{}{}", bytes >> (10 * power), UNITS[power])
+}
+
+fn decimal(text: &str) -> Option<f64> {
+    let plain = text.chars().all(|c| c.is_ascii_digit() || c == '.');
+    text.parse().ok().filter(|_| plain)
+}
+
+pub fn cpus(text: &str) -> Result<f64, Problem> {
+    let cpus = decimal(text.trim()).filter(|cpus| (MIN_CPUS..=MAX_CPUS).contains(cpus));
+    cpus.ok_or_else(|| {
+        Problem::new(
+            "it is not a number of cores",
+            format!("write {MIN_CPUS} or more, as in 2 or 0.5"),
+        )
+    })
+}
+
+pub fn pids(text: &str) -> Result<u64, Problem> {
+    let pids = text
+        .trim()
+        .parse()
+        .ok()
+        .filter(|pids| (1..=MAX_PIDS).contains(pids));
+    pids.ok_or_else(|| {
+        Problem::new(
+            "it is not a number of processes",
+            format!("write one from 1 to {MAX_PIDS}"),
+        )
+    })
+}
+
+/// A bare number is seconds.
+pub fn duration(text: &str) -> Result<Duration, Problem> {
+    let duration = match decimal(text.trim()) {
+        Some(seconds) => Duration::try_from_secs_f64(seconds).ok(),
+        // humantime would read 5M as five months.
+        None => humantime::parse_duration(&text.trim().to_ascii_lowercase()).ok(),
+    };
+    duration
+        .filter(|duration| !duration.is_zero() && *duration <= MAX_DURATION)
+        .ok_or_else(|| {
+            Problem::new(
+                "it is not a time between zero and a year",
+                "write one such as 90s, 10m or 1h30m",
+            )
+        })
+}
+
+/// Resolvers give up on a look-up soon after two minutes.
+pub fn ask_timeout(text: &str) -> Result<Duration, Problem> {
+    Some(duration(text)?)
+        .filter(|wait| *wait <= Duration::from_secs(120))
+        .ok_or_else(|| Problem::new("a question can wait at most 2m", "write a shorter time"))
+}
+
+/// `--secret $KEY@HOST` puts a value where the name belongs, and a name is shown and recorded.
+pub fn secret(text: &str) -> Result<fence_core::secret::Binding, Problem> {
+    let binding = fence_core::secret::Binding::parse(text).map_err(Problem::whole)?;
+    match std::env::vars_os().any(|(_, value)| value == *binding.variable) {
+        true if std::env::var_os(&binding.variable).is_none() => Err(Problem::new(
+            "a variable's value stands where its name belongs",
+            "drop the $",
+        )),
+        _ => Ok(binding),
+    }
+}
+
+pub fn inspected(text: &str) -> Result<Inspected, Problem> {
+    Inspected::parse(text).map_err(Problem::whole)
+}
+
+pub fn resolver(text: &str) -> Result<IpAddr, Problem> {
+    let text = text.trim();
+    let with_port = text.parse::<SocketAddr>().ok().filter(|it| it.port() == 53);
+    let addr = text.parse().ok().or(with_port.map(|it| it.ip()));
+    addr.ok_or_else(|| {
+        Problem::new(
+            "it is not a resolver's address on port 53",
+            "write one such as 10.0.0.53",
+        )
+    })
+}
+
+fn is_word(text: &str, also: &str, most: usize) -> bool {
+    text.len() <= most
+        && text.starts_with(|c: char| c.is_ascii_alphanumeric())
+        && text
+            .chars()
+            .all(|c| c.is_ascii_alphanumeric() || also.contains(c))
+}
+
+/// Of a run, a shared home or a profile. It is safe as a file's name.
+pub fn name(text: &str) -> Result<String, Problem> {
+    match is_word(text, "._-", MAX_NAME) {
+        true => Ok(text.to_owned()),
+        false => Err(Problem::new(
+            "it is not a name",
+            format!(
+                "use up to {MAX_NAME} letters, digits, dots, dashes and underscores, and start with a letter or digit"
+            ),
+        )),
+    }
+}
+
+pub fn image(text: &str) -> Result<String, Problem> {
+    match is_word(text, "._-/:@", MAX_IMAGE) {
+        true => Ok(text.to_owned()),
+        false => Err(Problem::new(
+            "it is not an image's name",
+            "write one such as ubuntu:24.04",
+        )),
+    }
+}
+
+/// Parted by commas or spaces. None can pass for an option, or mean anything to a shell.
+pub fn packages(text: &str) -> Result<Vec<String>, Problem> {
+    let words = text.split(|c: char| c == ',' || c.is_whitespace());
+    let packages: Vec<String> = words
+        .filter(|word| !word.is_empty())
+        .map(str::to_owned)
+        .collect();
+    match !packages.is_empty()
+        && packages
+            .iter()
+            .all(|word| is_word(word, "._+-:=~/@", MAX_IMAGE))
+    {
+        true => Ok(packages),
+        false => Err(Problem::new(
+            "it is not a package's name",
+            "write one such as ripgrep, or use a build script",
+        )),
+    }
+}
+
+pub fn label(text: &str) -> Result<(String, String), Problem> {
+    let (key, value) = text.split_once('=').unwrap_or((text, ""));
+    if !is_word(key, "._-/", MAX_LABEL) {
+        return Err(Problem::new(
+            "it is not a label",
+            "write KEY=VALUE, with letters, digits and . _ - / in the key",
+        ));
+    }
+    // `clean` and `ps` go by these.
+    if key == "fence" || key.starts_with("fence.") {
+        return Err(Problem::new(
+            "labels under fence. are fence's own",
+            "choose another key",
+        ));
+    }
+    if value.len() > MAX_LABEL || value.contains(char::is_control) {
+        return Err(Problem::new(
+            "the label's value is not one short line",
+            format!("keep it within {MAX_LABEL} bytes"),
+        ));
+    }
+    Ok((key.to_owned(), value.to_owned()))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn sizes_are_binary_in_every_spelling() {
+        for text in ["1536m", "1536MB", "1.5GiB", "1.5 g", "1536Mi", "1610612736"] {
+            assert_eq!(
+                memory(text).map(show_size).as_deref(),
+                Ok("1536M"),
+                "{text}"
+            );
+        }
+        for text in [
+            "", "512", "g", "-1g", "1,5g", "1e9", "2 gigs", "9999999t", "9999999i", "inf",
+        ] {
+            assert!(memory(text).is_err(), "{text}");
+        }
+    }
+
+    #[test]
+    fn durations_are_seconds_unless_they_say() {
+        for text in ["5400", "90m", "90M", "1h30m", "1h 30min", "1.5h"] {
+            assert_eq!(duration(text), Ok(Duration::from_secs(5400)), "{text}");
+        }
+        for text in [
+            "",
+            "0",
+            "0s",
+            "-5",
+            "soon",
+            "2years",
+            "99999999999999999999999",
+        ] {
+            assert!(duration(text).is_err(), "{text}");
+        }
+    }
+}

@@ -1,0 +1,292 @@
+//! The settings in words, for `fence validate`.
+
+use std::collections::HashMap;
+
+use fence_core::policy::{Net, Options};
+use fence_core::ports::PortRange;
+use fence_core::request::{GIT_READ, WEBSOCKET};
+use fence_core::rule::{Host, Rule, Scheme};
+use fence_core::text::{printable, shell_word};
+
+use crate::backend::{Backend, ImageSource};
+use crate::config::settings::{Variable, shown_name};
+use crate::config::values::show_size;
+use crate::output::shown;
+use crate::resolve::{Resolved, require_rules};
+use crate::spec::{Home, Seccomp};
+
+/// A longer rule pushes its own line out, not every line.
+const MAX_COLUMN: usize = 40;
+
+pub fn warnings(resolved: &Resolved) -> Vec<String> {
+    let policy = &resolved.spec.policy;
+    let places: HashMap<_, _> = policy.rules().iter().zip(&resolved.origins).collect();
+    let shadowed = policy.shadowed().map(|(rule, by)| {
+        format!(
+            "{}: {rule}: its name is not checked, since {by} opens the same port to any stream",
+            places[rule]
+        )
+    });
+    // A preset that is still to be learned will allow something.
+    let empty = require_rules(policy)
+        .err()
+        .filter(|_| resolved.unlearned.is_empty())
+        .map(|_| "no rule allows anything, so a run needs --allow or --net none".to_owned());
+    shadowed
+        .chain(empty)
+        .chain(resolved.spec.warnings.clone())
+        .collect()
+}
+
+/// `matches` has a count for each `redact` glob.
+pub fn explain(resolved: &Resolved, matches: &[usize]) -> String {
+    let policy = &resolved.spec.policy;
+    let options = policy.options();
+    let mut out = format!("Valid: {}\n\n", resolved.sources.join(", "));
+    out += match options.net {
+        Net::Allow => "Network: only what these rules allow\n",
+        Net::None => "Network: none, whatever the rules say\n",
+        Net::Full => "Network: every host that is not denied\n",
+    };
+    let rules: Vec<_> = policy.rules().iter().map(Rule::to_string).collect();
+    let width = rules
+        .iter()
+        .map(String::len)
+        .max()
+        .unwrap_or(0)
+        .min(MAX_COLUMN);
+    for ((rule, text), place) in policy.rules().iter().zip(&rules).zip(&resolved.origins) {
+        out += &format!("  {text:width$}  {} ({place})\n", meaning(rule, options));
+    }
+    for host in policy.inspected() {
+        let which = if policy.is_limited(host) {
+            "only the requests that a rule names"
+        } else {
+            "every request that is not denied"
+        };
+        out += &format!("  {host} is inspected: it takes {which}, and no other port\n");
+    }
+    out += "\nSandbox\n";
+    for (name, text) in rows(resolved, matches)
+        .into_iter()
+        .filter(|(_, text)| !text.is_empty())
+    {
+        out += &format!("  {name:10} {}\n", printable(text));
+    }
+    let mut beyond = resolved
+        .grants
+        .granted
+        .iter()
+        .filter(|grant| grant.reaches_beyond())
+        .peekable();
+    if beyond.peek().is_some() {
+        out += "\nBeyond the public network and the workspace, so it takes trust\n";
+        out.extend(beyond.map(|grant| format!("  {}\n", grant.text)));
+    }
+    out
+}
+
+fn rows(resolved: &Resolved, matches: &[usize]) -> Vec<(&'static str, String)> {
+    let sandbox = &resolved.spec;
+    let (files, caps, settings) = (&sandbox.files, sandbox.settings.limits(), &sandbox.settings);
+    let access = |writable| if writable { "writable" } else { "read-only" };
+    let words = sandbox
+        .argv
+        .iter()
+        .map(|word| shell_word(&word.to_string_lossy()));
+    let mut rows = vec![
+        ("command", words.collect::<Vec<_>>().join(" ")),
+        ("backend", backend(&resolved.spec.backend)),
+        (
+            "workspace",
+            files.workspace.as_ref().map_or("none".to_owned(), |at| {
+                format!(
+                    "{} at {}, {}",
+                    shown(&at.path),
+                    shown(&at.mount_point),
+                    access(at.writable)
+                )
+            }),
+        ),
+    ];
+    rows.extend(files.mounts.iter().map(|at| {
+        (
+            "mount",
+            format!(
+                "{} at {}, {}",
+                shown(&at.source),
+                shown(&at.target),
+                access(at.writable)
+            ),
+        )
+    }));
+    let home = match &files.home {
+        Home::Kept => "kept for this workspace".to_owned(),
+        Home::Shared(name) => format!("shared as {name}"),
+        Home::Ephemeral => "dropped after each run".to_owned(),
+    };
+    let variables = resolved
+        .spec
+        .settings
+        .env
+        .iter()
+        .map(|variable| match variable {
+            Variable::Set(name, _) => name.display().to_string(),
+            Variable::Pass { name, .. } if std::env::var_os(name).is_some() => {
+                format!("{} (yours)", shown_name(name))
+            }
+            Variable::Pass { name, .. } => format!("{} (yours, not set now)", shown_name(name)),
+            Variable::Glob(glob) => format!("{glob} (yours)"),
+            Variable::File { path, .. } => format!("those in {}", shown(path)),
+        });
+    let limits = [
+        caps.memory
+            .map(|bytes| format!("memory {}", show_size(bytes))),
+        caps.cpus.map(|cpus| format!("cpus {cpus}")),
+        caps.pids.map(|pids| format!("pids {pids}")),
+        caps.shm_size
+            .map(|bytes| format!("shm_size {}", show_size(bytes))),
+        sandbox
+            .settings
+            .timeout
+            .map(|time| format!("timeout {}", humantime::format_duration(time))),
+    ];
+    let others = [
+        files.ssh_agent.then(|| "your ssh agent".to_owned()),
+        settings
+            .read_only_root()
+            .then(|| "read-only root".to_owned()),
+        (!settings.no_new_privileges()).then(|| "no_new_privileges off".to_owned()),
+        match &settings.seccomp() {
+            Seccomp::Default => None,
+            Seccomp::Unconfined => Some("seccomp off".to_owned()),
+            Seccomp::Profile(path) => Some(format!("seccomp profile {}", shown(path))),
+        },
+        resolved
+            .spec
+            .policy
+            .options()
+            .allow_private
+            .then(|| "private addresses allowed".to_owned()),
+        resolved
+            .spec
+            .settings
+            .fail_on_deny()
+            .then(|| "fails on a refusal".to_owned()),
+        resolved
+            .spec
+            .settings
+            .log
+            .as_ref()
+            .map(|log| format!("logs to {}", shown(log))),
+    ];
+    let network = sandbox.network.rows().into_iter();
+    rows.extend(network.map(|(name, lines)| (name, lines.join("; "))));
+    let globs = (files.redact.iter().zip(matches)).map(|(glob, count)| match count {
+        1 => format!("{glob} (1 match)"),
+        _ => format!("{glob} ({count} matches)"),
+    });
+    rows.extend([
+        ("hidden", listed(globs.map(Some))),
+        ("home", home),
+        ("variables", listed(variables.map(Some))),
+        ("limits", listed(limits)),
+        ("also", listed(others)),
+    ]);
+    rows
+}
+
+fn listed(items: impl IntoIterator<Item = Option<String>>) -> String {
+    items.into_iter().flatten().collect::<Vec<_>>().join(", ")
+}
+
+fn backend(backend: &Backend) -> String {
+    let Backend::Container(spec) = backend else {
+        return "native".to_owned();
+    };
+    let engine = spec
+        .engine
+        .map_or("docker or podman".to_owned(), |engine| engine.to_string());
+    match &spec.image {
+        ImageSource::Named(image) => format!("{engine}, image {image}"),
+        ImageSource::Built(recipe) => listed([
+            Some(engine),
+            Some(format!(
+                "built on {}",
+                recipe.base.as_deref().unwrap_or("the default image")
+            )),
+            (!recipe.packages.is_empty()).then(|| format!("with {}", recipe.packages.join(" "))),
+            recipe
+                .script
+                .as_ref()
+                .map(|_| "with a build script".to_owned()),
+        ]),
+    }
+}
+
+fn meaning(rule: &Rule, options: Options) -> String {
+    if let Some(pattern) = rule.request() {
+        let what = match pattern.method() {
+            None => "every request".to_owned(),
+            Some("GET") => "GET and HEAD".to_owned(),
+            Some(GIT_READ) => "git's clone and fetch".to_owned(),
+            Some(WEBSOCKET) => "WebSockets".to_owned(),
+            Some(method) => method.to_owned(),
+        };
+        let verb = if rule.is_deny() { "refuses" } else { "allows" };
+        return format!("{verb} {what} at {pattern}");
+    }
+    let hosts = match rule.host() {
+        Host::Exact(name) => format!("exactly {name}"),
+        Host::Tree(name) => format!("{name} and every name below it"),
+        Host::Below(name) => format!("every name below {name}, but not itself"),
+        Host::Glob { label, parent } => format!("the names like {label} directly below {parent}"),
+        Host::Net(net) if net.prefix_len() == net.max_prefix_len() => {
+            format!("the address {}", net.addr())
+        }
+        Host::Net(net) => format!("the addresses {} to {}", net.network(), net.broadcast()),
+        Host::Localhost if rule.ports().is_none() && !rule.is_deny() => {
+            return "adds nothing".to_owned();
+        }
+        Host::Localhost if rule.scheme() == Scheme::Udp => return "adds nothing".to_owned(),
+        Host::Localhost => "the host's loopback".to_owned(),
+    };
+    let named = !matches!(rule.host(), Host::Net(_) | Host::Localhost);
+    let udp = if rule.scheme() == Scheme::Udp {
+        "UDP "
+    } else {
+        ""
+    };
+    let ports = match rule.ports() {
+        None if named && !rule.is_deny() => "ports 80 and 443".to_owned(),
+        None | Some(PortRange::ALL) => format!("every {udp}port"),
+        Some(ports) if ports.first == ports.last => format!("{udp}port {ports}"),
+        Some(ports) => format!("{udp}ports {ports}"),
+    };
+    if rule.is_deny() {
+        return format!("refuses {hosts}, on {ports}");
+    }
+    let check = match (rule.scheme(), rule.ports()) {
+        (Scheme::Udp, _) => "any datagram",
+        _ if !named || !options.gate || options.net == Net::Full => "any stream",
+        (Scheme::Https | Scheme::Http, _) | (_, None) => "name checked",
+        (
+            Scheme::Bare,
+            Some(
+                PortRange {
+                    first: 80,
+                    last: 80,
+                }
+                | PortRange {
+                    first: 443,
+                    last: 443,
+                },
+            ),
+        ) => "name checked",
+        (Scheme::Bare, Some(ports)) if ports.contains(80) || ports.contains(443) => {
+            "name checked on 80 and 443 only"
+        }
+        _ => "any stream",
+    };
+    format!("allows {hosts}, on {ports}, {check}")
+}
