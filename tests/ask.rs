@@ -2,7 +2,7 @@
 
 mod watcher;
 
-use fence_netd::control::{Decision, Question, QuestionState, Request, Response};
+use fence_protocol::control::{Decision, Question, QuestionState, Request, Response};
 use nix::sys::signal::Signal;
 
 use self::watcher::Watcher;

@@ -40,7 +40,7 @@ const ALLOWED: &[i64] = &[
     // Sockets.
     libc::SYS_accept4, libc::SYS_bind, libc::SYS_connect, libc::SYS_shutdown,
     libc::SYS_getsockname, libc::SYS_getpeername, libc::SYS_getsockopt, libc::SYS_setsockopt,
-    libc::SYS_sendto, libc::SYS_sendmsg, libc::SYS_sendmmsg, libc::SYS_recvfrom,
+    libc::SYS_sendto, libc::SYS_sendmsg, libc::SYS_recvfrom,
     libc::SYS_recvmsg, libc::SYS_recvmmsg,
     // To find out who is on the control socket.
     libc::SYS_pidfd_open,

@@ -7,11 +7,10 @@ use fence_core::ruleset::{Ruleset, TABLE};
 use fence_init::Context;
 use fence_init::channel::Channel;
 use fence_init::handover::{FromNetd, ToNetd};
+use fence_protocol::{Order, Setup, Wired};
 
-use crate::Cli;
+use crate::events::Cli;
 use crate::firewall::{Load, SetWriter, writable_sets};
-use crate::protocol::{Order, Setup};
-use crate::wired::{self, Wired};
 
 pub type Init = Channel<FromNetd, ToNetd>;
 
@@ -31,11 +30,11 @@ pub struct Sockets {
 }
 
 /// The setup, its descriptors, and whether the namespace has a link.
-type Orders = (Box<Setup>, Vec<OwnedFd>, Option<Wired>);
+type Start = (Box<Setup>, Vec<OwnedFd>, Option<Wired>);
 
-const OUT_OF_ORDER: &str = "the hand-over is out of order";
+const OUT_OF_ORDER: &str = "netd got a start-up message out of order";
 
-pub fn take_setup(cli: &Cli) -> Result<Orders, String> {
+pub fn take_setup(cli: &Cli) -> Result<Start, String> {
     let mut wired = None;
     loop {
         match cli.recv_with().context("waiting for the policy")? {
@@ -56,7 +55,7 @@ pub fn take_listeners(cli: &Cli, ports: &[u16]) -> Result<Vec<(u16, OwnedFd)>, S
 }
 
 /// Takes the sandbox's sockets, and has the ruleset loaded.
-pub fn raise_fence(init: &Init, policy: &Policy) -> Result<Sandbox, String> {
+pub fn load_firewall(init: &Init, policy: &Policy, is_attached: bool) -> Result<Sandbox, String> {
     let (ToNetd::Sockets { ipv6 }, descriptors) =
         init.recv_with().context("waiting for the sandbox")?
     else {
@@ -77,9 +76,9 @@ pub fn raise_fence(init: &Init, policy: &Policy) -> Result<Sandbox, String> {
     }
 
     // init loads it on every backend, since it always has the right to.
-    let Load { batches, parts } = match wired::mode() {
-        None => Load::new(&Ruleset::new(policy, ipv6)),
-        Some(_) => Load::after(&[], &Ruleset::wired(policy, ipv6)),
+    let Load { batches, parts } = match is_attached {
+        false => Load::new(&Ruleset::new(policy, ipv6)),
+        true => Load::after(&[], &Ruleset::wired(policy, ipv6)),
     };
     let (ToNetd::Loaded(loaded), _) = ask(init, &FromNetd::Load(batches))? else {
         return Err(OUT_OF_ORDER.to_owned());
@@ -88,7 +87,7 @@ pub fn raise_fence(init: &Init, policy: &Policy) -> Result<Sandbox, String> {
 
     let mut sets = SetWriter::Direct(nftables);
     // Where the ruleset is the enforcement, netd keeps no socket that could change it.
-    if wired::mode().is_some()
+    if is_attached
         || sets
             .probe()
             .is_err_and(|error| error.kind() == std::io::ErrorKind::PermissionDenied)
@@ -113,9 +112,9 @@ pub fn raise_fence(init: &Init, policy: &Policy) -> Result<Sandbox, String> {
     })
 }
 
-/// The command starts on this word, and ends when the connection does.
-pub fn give_word(init: &Init, informer: OwnedFd, opener: Option<OwnedFd>) -> Result<(), String> {
-    let passed: Vec<_> = [&informer]
+/// The command starts on this message, and ends when the connection does.
+pub fn send_ready(init: &Init, lookups: OwnedFd, opener: Option<OwnedFd>) -> Result<(), String> {
+    let passed: Vec<_> = [&lookups]
         .into_iter()
         .chain(&opener)
         .map(AsFd::as_fd)

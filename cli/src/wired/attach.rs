@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 
 use fence_core::ruleset::ENGINE_RESOLVER;
 use fence_core::text::shell_word;
-use fence_netd::wired::Wired;
+use fence_protocol::Wired;
 
 use super::container::{Container, Fate};
 use super::forwarding;

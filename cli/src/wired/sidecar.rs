@@ -8,7 +8,7 @@ use std::os::unix::net::{SocketAddr, UnixDatagram};
 use std::path::{Path, PathBuf};
 
 use fence_init::Context;
-use fence_netd::wired::Wired;
+use fence_protocol::Wired;
 use fence_protocol::control::{self, Request};
 
 use super::keeper::Keeper;

@@ -1,4 +1,4 @@
-//! Queries and replies over UDP, many to a system call. A reply leaves from the address that was asked.
+//! Queries and replies over UDP. A reply leaves from the address that was asked.
 
 use std::io::{self, IoSlice, IoSliceMut};
 use std::net::{IpAddr, SocketAddr};
@@ -14,7 +14,7 @@ pub const MAX_QUERY: usize = 4096;
 pub const MAX_BATCH: usize = 32;
 
 /// The address that a query was sent to.
-#[derive(Clone, Copy, PartialEq)]
+#[derive(Clone, Copy)]
 pub enum Server {
     V4(libc::in_pktinfo),
     V6(libc::in6_pktinfo),
@@ -31,20 +31,6 @@ impl Server {
         match self {
             Self::V4(info) => info.ipi_addr.s_addr.to_ne_bytes().into(),
             Self::V6(info) => info.ipi6_addr.s6_addr.into(),
-        }
-    }
-
-    /// With room for it.
-    fn as_source(&self) -> ([ControlMessage<'_>; 1], Vec<u8>) {
-        match self {
-            Self::V4(info) => (
-                [ControlMessage::Ipv4PacketInfo(info)],
-                nix::cmsg_space!(libc::in_pktinfo),
-            ),
-            Self::V6(info) => (
-                [ControlMessage::Ipv6PacketInfo(info)],
-                nix::cmsg_space!(libc::in6_pktinfo),
-            ),
         }
     }
 }
@@ -78,16 +64,12 @@ pub fn receive(socket: &UdpSocket, buffer: &mut [u8]) -> io::Result<Vec<Datagram
 }
 
 /// One that cannot be sent is lost, as any datagram may be.
-pub fn send(socket: &UdpSocket, replies: &[Datagram]) {
-    for mut run in replies.chunk_by(|a, b| a.server == b.server) {
-        while let [first, ..] = run {
-            let (source, space) = first.server.as_source();
-            let mut headers = MultiHeaders::<SockaddrStorage>::preallocate(run.len(), Some(space));
-            let slices: Vec<_> = run.iter().map(|it| [IoSlice::new(&it.bytes)]).collect();
-            let clients: Vec<_> = run.iter().map(|it| Some(it.client.into())).collect();
-            let (socket, flags) = (socket.as_raw_fd(), MsgFlags::empty());
-            let sent = socket::sendmmsg(socket, &mut headers, &slices, clients, source, flags);
-            run = &run[sent.map_or(1, |sent| sent.count().max(1))..];
-        }
-    }
+pub fn send(socket: &UdpSocket, reply: &[u8], client: SocketAddr, server: &Server) {
+    let source = [match server {
+        Server::V4(info) => ControlMessage::Ipv4PacketInfo(info),
+        Server::V6(info) => ControlMessage::Ipv6PacketInfo(info),
+    }];
+    let (reply, client) = ([IoSlice::new(reply)], SockaddrStorage::from(client));
+    let flags = MsgFlags::empty();
+    let _ = socket::sendmsg(socket.as_raw_fd(), &reply, &source, flags, Some(&client));
 }

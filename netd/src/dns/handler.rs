@@ -1,7 +1,5 @@
 //! From hickory's request to the question, and from the outcome to its response.
 
-use std::sync::OnceLock;
-
 use fence_init::inquiry::Flow;
 use hickory_proto::op::{Edns, Header, HeaderCounts, Metadata, OpCode, ResponseCode};
 use hickory_proto::rr::DNSClass;
@@ -11,7 +9,6 @@ use hickory_server::server::{Request, RequestHandler, ResponseHandler, ResponseI
 use hickory_server::zone_handler::MessageResponseBuilder;
 
 use super::query::Query;
-use super::repeats::Basis;
 use super::{Dns, Outcome};
 
 const EXTENDED_ERROR: u16 = 15;
@@ -24,20 +21,7 @@ pub struct Handler {
     pub dns: Dns,
     pub flow: Flow,
     /// Whether other queries were read together with this one.
-    crowded: bool,
-    /// Set if the reply may be repeated.
-    pub basis: OnceLock<Basis>,
-}
-
-impl Handler {
-    pub fn new(dns: Dns, flow: Flow, crowded: bool) -> Self {
-        Self {
-            dns,
-            flow,
-            crowded,
-            basis: OnceLock::new(),
-        }
-    }
+    pub crowded: bool,
 }
 
 #[async_trait::async_trait]
@@ -55,7 +39,6 @@ impl RequestHandler for Handler {
                 kind: query.query_type(),
                 flow: self.flow,
                 crowded: self.crowded,
-                basis: &self.basis,
             }
             .answer()
             .await),

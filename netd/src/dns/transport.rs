@@ -5,7 +5,7 @@ use std::collections::VecDeque;
 use std::io;
 use std::net::SocketAddr;
 use std::os::fd::OwnedFd;
-use std::sync::{Arc, OnceLock};
+use std::sync::Arc;
 use std::time::Duration;
 
 use fence_init::inquiry::Flow;
@@ -26,11 +26,9 @@ use tokio::task::{JoinHandle, JoinSet};
 use tokio::time::timeout;
 
 use super::Dns;
-use super::datagrams::{self, Datagram, MAX_BATCH, MAX_QUERY, Server};
+use super::datagrams::{self, MAX_BATCH, MAX_QUERY, Server};
 use super::handler::Handler;
-use crate::listen::accept_each;
-use crate::state::lock;
-use crate::turns::go_last;
+use crate::runtime::{accept_each, go_last};
 
 /// Per address family. Further queries wait in the socket.
 const MAX_UDP_IN_FLIGHT: usize = 2048;
@@ -66,39 +64,21 @@ async fn serve_udp(dns: Dns, socket: Arc<UdpSocket>) {
     let mut slots = FEW;
     while let Ok(mut room) = in_flight.clone().acquire_many_owned(slots as u32).await {
         let next = || datagrams::receive(&socket, &mut buffer[..MAX_QUERY * slots]);
-        let Ok(mut batch) = socket.async_io(Interest::READABLE, next).await else {
+        let Ok(batch) = socket.async_io(Interest::READABLE, next).await else {
             continue;
         };
         slots = (batch.len() * 2).clamp(FEW, MAX_BATCH);
-        datagrams::send(&socket, &dns.take_repeats(&mut batch));
         let crowded = batch.len() > 1;
-        for Datagram {
-            bytes,
-            client,
-            server,
-        } in batch
-        {
+        for query in batch {
             let flow = Flow {
                 udp: true,
-                local: client,
-                remote: SocketAddr::new(server.addr(), 53),
+                local: query.client,
+                remote: SocketAddr::new(query.server.addr(), 53),
             };
-            let (dns, socket, slot) = (dns.clone(), socket.clone(), room.split(1));
+            let reply = Reply::Udp(socket.clone(), query.client, query.server);
+            let (dns, slot) = (dns.clone(), room.split(1));
             tokio::spawn(async move {
-                let (handler, sent) = (
-                    Handler::new(dns, flow, crowded),
-                    Arc::<OnceLock<_>>::default(),
-                );
-                let reply = Reply::Udp {
-                    socket,
-                    client,
-                    server,
-                    sent: sent.clone(),
-                };
-                handle(&handler, bytes.clone(), reply).await;
-                if let (Some(basis), Some(sent)) = (handler.basis.into_inner(), sent.get()) {
-                    lock(&handler.dns.0.repeats).keep(&bytes, sent, basis);
-                }
+                handle(&Handler { dns, flow, crowded }, query.bytes, reply).await;
                 drop(slot);
             });
         }
@@ -125,8 +105,8 @@ async fn serve_tcp(dns: Dns, stream: TcpStream) -> io::Result<()> {
         if in_flight.len() == MAX_PIPELINED {
             in_flight.join_next().await;
         }
-        let (handler, reply) = (Handler::new(dns.clone(), flow, false), reply.clone());
-        in_flight.spawn(async move { handle(&handler, query, reply).await });
+        let (dns, reply, crowded) = (dns.clone(), reply.clone(), false);
+        in_flight.spawn(async move { handle(&Handler { dns, flow, crowded }, query, reply).await });
     }
     while in_flight.join_next().await.is_some() {}
     Ok(())
@@ -140,15 +120,12 @@ async fn handle(handler: &Handler, query: Vec<u8>, reply: Reply) {
         return;
     }
     let Flow { udp, remote, .. } = handler.flow;
-    if let Some(answer) = crate::upstream::pass_on(&query, remote, udp).await {
+    let client = &handler.dns.0.state.upstream.resolver.client;
+    if let Some(answer) = client.pass_on(&query, remote, udp).await {
         let _ = reply.send(&answer).await;
         return;
     }
-    let protocol = if matches!(reply, Reply::Tcp(_)) {
-        Protocol::Tcp
-    } else {
-        Protocol::Udp
-    };
+    let protocol = if udp { Protocol::Udp } else { Protocol::Tcp };
     match Request::from_bytes(query, handler.flow.local, protocol) {
         Ok(request) => {
             _ = handler
@@ -168,32 +145,15 @@ async fn handle(handler: &Handler, query: Vec<u8>, reply: Reply) {
 
 #[derive(Clone)]
 enum Reply {
-    Udp {
-        socket: Arc<UdpSocket>,
-        client: SocketAddr,
-        server: Server,
-        sent: Arc<OnceLock<Vec<u8>>>,
-    },
+    Udp(Arc<UdpSocket>, SocketAddr, Server),
     Tcp(Arc<Mutex<OwnedWriteHalf>>),
 }
 
 impl Reply {
     async fn send(&self, message: &[u8]) -> io::Result<()> {
         match self {
-            Self::Udp {
-                socket,
-                client,
-                server,
-                sent,
-            } => {
-                let reply = [Datagram {
-                    bytes: message.to_vec(),
-                    client: *client,
-                    server: *server,
-                }];
-                datagrams::send(socket, &reply);
-                let [Datagram { bytes, .. }] = reply;
-                let _ = sent.set(bytes);
+            Self::Udp(socket, client, server) => {
+                datagrams::send(socket, message, *client, server);
                 Ok(())
             }
             Self::Tcp(writer) => {
@@ -224,7 +184,7 @@ impl ResponseHandler for Reply {
         let mut encoder = BinEncoder::new(&mut bytes);
         // Past this size the encoder stops, and sets TC.
         encoder.set_max_size(match self {
-            Self::Udp { .. } => response.edns().map_or(512, |edns| edns.max_payload()),
+            Self::Udp(..) => response.edns().map_or(512, |edns| edns.max_payload()),
             Self::Tcp(_) => u16::MAX,
         });
         let info = response.destructive_emit(&mut encoder)?;

@@ -9,11 +9,11 @@ use std::os::fd::OwnedFd;
 use fence_core::policy::{Net, Policy};
 use fence_core::verdict::Refusal;
 use fence_init::inquiry::STATUS_FILE;
+use fence_protocol::{Refused, Summary};
 use nix::fcntl::{OFlag, openat, renameat};
 use nix::sys::stat::Mode;
 
-use crate::budget::Budget;
-use crate::protocol::{Refused, Summary};
+use super::rate::RateLimit;
 
 pub const MAX_DISTINCT: usize = 10_000;
 const MAX_RECENT: usize = 50;
@@ -27,7 +27,7 @@ pub struct Ledger {
     recent: VecDeque<String>,
     policy: String,
     dir: OwnedFd,
-    writes: Budget,
+    writes: RateLimit,
     stale: bool,
 }
 
@@ -40,7 +40,7 @@ pub enum Seen {
 
 impl Ledger {
     pub fn new(dir: OwnedFd) -> Self {
-        let writes = Budget::new(WRITES_A_SECOND);
+        let writes = RateLimit::new(WRITES_A_SECOND);
         Self {
             summary: Summary::default(),
             by_line: HashMap::new(),

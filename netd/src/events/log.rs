@@ -4,7 +4,7 @@ use std::fs::File;
 use std::io::Write;
 use std::time::SystemTime;
 
-use crate::protocol::event::{Code, Event, Kind};
+use fence_protocol::event::{Code, Event, Kind};
 
 pub struct Log {
     file: File,
@@ -81,7 +81,7 @@ impl Log {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::protocol::event::Verdict;
+    use fence_protocol::event::Verdict;
 
     #[test]
     fn a_full_log_keeps_room_for_refusals_and_counts_the_rest() {

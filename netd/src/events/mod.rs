@@ -4,7 +4,9 @@
 mod ledger;
 mod log;
 mod notices;
+mod processes;
 mod queue;
+mod rate;
 
 use std::fs::File;
 use std::io;
@@ -16,15 +18,18 @@ use fence_core::name::Name;
 use fence_core::policy::{Net, Policy};
 use fence_core::rule::Rule;
 use fence_core::verdict::{Reason, Refusal};
+use fence_init::channel::Channel;
+pub use fence_protocol::event::{Code, Event, Kind, Protocol};
+use fence_protocol::{MAX_LOG, Order, Report, Setup};
 
 use self::ledger::{Ledger, MAX_DISTINCT, Seen};
 use self::log::Log;
 use self::notices::Notices;
+pub use self::processes::{Processes, program_name};
 use self::queue::Queue;
-use crate::Cli;
-pub use crate::protocol::event::{Code, Event, Kind, Protocol};
-use crate::protocol::{MAX_LOG, Order, Report, Setup};
-use crate::state::lock;
+use crate::runtime::lock;
+
+pub type Cli = Channel<Report, Order>;
 
 /// For messages, in the order in which the logs are handed over.
 const LOG_NAMES: [&str; 3] = ["the run's event log", STDOUT, "the --log file"];
@@ -43,11 +48,11 @@ impl Events {
     pub fn start(
         cli: Cli,
         setup: &Setup,
+        on_stdout: bool,
         status_dir: OwnedFd,
         logs: impl Iterator<Item = File>,
     ) -> io::Result<Self> {
         let notices = Arc::new(Notices::start(cli)?);
-        let on_stdout = crate::wired::mode().is_some_and(|wired| wired.events_on_stdout);
         let names = LOG_NAMES
             .into_iter()
             .filter(|&it| on_stdout || it != STDOUT);
@@ -191,13 +196,9 @@ impl Events {
     }
 
     pub fn record(&self, event: Event) {
-        self.record_again(&event);
-    }
-
-    pub fn record_again(&self, event: &Event) {
         lock(&self.logs)
             .iter_mut()
-            .for_each(|queue| queue.record(event));
+            .for_each(|queue| queue.record(&event));
     }
 
     pub fn tick(&self) {

@@ -5,9 +5,10 @@ use std::io;
 use std::sync::{Mutex, mpsc};
 use std::thread::{self, JoinHandle};
 
-use crate::Cli;
-use crate::protocol::Report;
-use crate::state::lock;
+use fence_protocol::Report;
+
+use super::Cli;
+use crate::runtime::lock;
 
 /// Of those that name a host. The rest are few.
 const MAX_ABOUT_HOSTS: usize = 1000;

@@ -7,9 +7,10 @@ use std::sync::{Arc, mpsc};
 use std::thread::{self, JoinHandle};
 use std::time::{Duration, Instant, SystemTime};
 
+use fence_protocol::event::{Code, Event, Kind, Verdict};
+
 use super::log::Log;
 use super::notices::Notices;
-use crate::protocol::event::{Code, Event, Kind, Verdict};
 
 /// Repeats within this time become one line with a count.
 const FOLD_FOR: Duration = Duration::from_secs(1);

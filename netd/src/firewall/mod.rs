@@ -8,6 +8,6 @@ mod sys;
 mod table;
 
 pub use load::Load;
-pub use refusals::RefusalLog;
+pub use refusals::{RefusalLog, Refused};
 pub use sets::{SetWriter, writable_sets};
 pub use table::Table;

@@ -1,37 +1,43 @@
 //! Reads NFLOG, to count and explain what the kernel refused by itself.
 
 use std::io;
-use std::net::{IpAddr, SocketAddr};
+use std::net::IpAddr;
 use std::os::fd::{AsRawFd, OwnedFd};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU32, Ordering};
 
-use fence_core::admission::Admission;
-use fence_core::verdict::{Reason, Refusal, Via};
+use fence_core::verdict::Via;
 use nix::errno::Errno;
 use nix::sys::socket::{MsgFlags, recv};
 use tokio::io::unix::AsyncFd;
-
-use crate::state::State;
 
 /// Between turns the other tasks run, so a flood cannot starve them.
 const PACKETS_A_TURN: usize = 64;
 /// The netlink header, and netfilter's.
 const HEADERS: usize = 20;
 
+pub enum Refused {
+    Packet(Packet),
+    /// So many came too fast to be read.
+    Unseen(u64),
+}
+
 pub struct RefusalLog {
     socket: AsyncFd<OwnedFd>,
-    state: Arc<State>,
+    report: Box<dyn Fn(Refused) + Send + Sync>,
     dropped: AtomicU32,
 }
 
 impl RefusalLog {
-    pub fn serve(socket: OwnedFd, state: Arc<State>) -> io::Result<Arc<Self>> {
+    pub fn serve(
+        socket: OwnedFd,
+        report: impl Fn(Refused) + Send + Sync + 'static,
+    ) -> io::Result<Arc<Self>> {
         // SAFETY: an `OwnedFd` stays open, and the same, for as long as it lives.
         let socket = unsafe { AsyncFd::register(socket) }?;
         let log = Arc::new(Self {
             socket,
-            state,
+            report: Box::new(report),
             dropped: AtomicU32::new(0),
         });
         let reader = log.clone();
@@ -46,14 +52,8 @@ impl RefusalLog {
         Ok(log)
     }
 
-    /// For the end of the run, when nothing more can arrive.
-    pub fn read_all(&self) {
-        // With a link the command lives on, and might never stop.
-        while self.read_some() && crate::wired::mode().is_none() {}
-    }
-
     /// Returns whether there may be more.
-    fn read_some(&self) -> bool {
+    pub fn read_some(&self) -> bool {
         let mut message = [0; 1024];
         let more = (0..PACKETS_A_TURN).all(|_| {
             match recv(
@@ -63,7 +63,7 @@ impl RefusalLog {
             ) {
                 Ok(length) => {
                     if let Some(packet) = payload(&message[..length]).and_then(Packet::parse) {
-                        self.state.refused_already(&self.explain(packet));
+                        (self.report)(Refused::Packet(packet));
                     }
                     true
                 }
@@ -73,12 +73,12 @@ impl RefusalLog {
         let dropped = self.dropped_so_far().unwrap_or_default();
         let unseen = dropped.wrapping_sub(self.dropped.swap(dropped, Ordering::Relaxed));
         if unseen > 0 {
-            self.state.events.refused_unseen(unseen.into());
+            (self.report)(Refused::Unseen(unseen.into()));
         }
         more
     }
 
-    /// Each message that overflowed the socket was one refusal.
+    /// Each message that overflowed the socket was one refusal. No crate here wraps `SO_MEMINFO`.
     fn dropped_so_far(&self) -> Option<u32> {
         let mut info = [0u32; libc::SK_MEMINFO_DROPS as usize + 1];
         let mut length = size_of_val(&info) as libc::socklen_t;
@@ -93,27 +93,6 @@ impl RefusalLog {
             )
         };
         (status == 0).then_some(info[libc::SK_MEMINFO_DROPS as usize])
-    }
-
-    fn explain(&self, Packet { via, addr, port }: Packet) -> Refusal {
-        let reason = match (via, port) {
-            (Via::Tcp, Some(port)) => match self.state.admit(SocketAddr::new(addr, port)) {
-                Admission::Refused(refusal) => return refusal,
-                _ => Reason::Limit("the connection came before the name was looked up"),
-            },
-            (Via::Udp, Some(port)) => match self.state.admit_udp(SocketAddr::new(addr, port)) {
-                Err(refusal) => return refusal,
-                Ok(_) => Reason::Limit("the datagram came before the name was looked up"),
-            },
-            _ => Reason::NotTcp,
-        };
-        Refusal {
-            via,
-            name: self.state.last_holder(addr),
-            addr: Some(addr),
-            port,
-            reason,
-        }
     }
 }
 
@@ -131,10 +110,10 @@ fn payload(message: &[u8]) -> Option<&[u8]> {
 }
 
 #[derive(Debug, PartialEq)]
-struct Packet {
-    via: Via,
-    addr: IpAddr,
-    port: Option<u16>,
+pub struct Packet {
+    pub via: Via,
+    pub addr: IpAddr,
+    pub port: Option<u16>,
 }
 
 impl Packet {

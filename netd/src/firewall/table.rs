@@ -1,4 +1,4 @@
-//! fence's table in a namespace that has a link, as its keeper handles it.
+//! fence's table in a namespace that has a link, as its netns helper handles it.
 
 use std::io;
 use std::os::fd::{AsFd, OwnedFd};

@@ -1,15 +1,12 @@
 //! The gate: every connection that leaves the sandbox is accepted here, judged,
 //! dialled from the host and relayed.
 
-mod addresses;
-mod dial;
-mod inspect;
-mod open;
+mod connection;
 mod peek;
 mod publish;
-mod route;
-mod stream;
-mod tcp;
+pub mod stream;
+mod table;
+pub mod tcp;
 mod udp;
 mod why;
 
@@ -17,39 +14,45 @@ use std::io;
 use std::os::fd::OwnedFd;
 use std::sync::Arc;
 
-use fence_core::admission::Admission;
-use fence_core::policy::Permit;
-use fence_core::proxy::Dialect;
+use fence_core::judge::{Admitted, Dial};
 use fence_core::ruleset::GATE_PORT;
 use fence_core::verdict::{Refusal, Via};
 use fence_init::inquiry::Flow;
 use socket2::{SockRef, TcpKeepalive};
 use tokio::net::TcpStream;
 
-use self::dial::KEEPALIVE;
-pub use self::inspect::Inspector;
-use self::open::OpenConnections;
+pub use self::connection::Connection;
 pub use self::publish::Inside;
-use self::route::Connection;
-use self::stream::{Pipes, Route};
-use crate::events::Event;
-use crate::listen::accept_each;
+use self::stream::{Pipes, Route, Unread};
+use self::table::OpenConnections;
+use crate::runtime::accept_each;
 use crate::state::State;
+use crate::upstream::KEEPALIVE;
+
+/// Takes over a connection whose TLS hello names an inspected host.
+#[async_trait::async_trait]
+pub trait Inspect: Send + Sync {
+    async fn serve(&self, connection: &Connection<'_>, client: TcpStream, hello: Unread);
+}
 
 #[derive(Clone)]
 pub struct Gate {
     state: Arc<State>,
     pipes: Arc<Pipes>,
     open: Arc<OpenConnections>,
-    inspector: Option<Arc<Inspector>>,
+    inspector: Option<Arc<dyn Inspect>>,
 }
 
 impl Gate {
-    pub fn new(state: Arc<State>, inspector: Option<Inspector>, descriptor_limit: u64) -> Self {
+    pub fn new(
+        state: Arc<State>,
+        inspector: Option<Arc<dyn Inspect>>,
+        descriptor_limit: u64,
+    ) -> Self {
         Self {
             state,
             pipes: Arc::default(),
-            inspector: inspector.map(Arc::new),
+            inspector,
             open: Arc::new(OpenConnections::new(descriptor_limit)),
         }
     }
@@ -67,15 +70,8 @@ impl Gate {
 
     /// Resets the connections that the policy now denies, and returns their number.
     pub async fn cut_denied(&self) -> usize {
-        let (policy, own) = (self.state.policy(), self.state.host.addresses());
-        self.open
-            .cut(|permit| {
-                policy.revokes(permit, &own).is_some()
-                    || permit
-                        .name()
-                        .is_some_and(|name| self.state.leads_through_denied(&policy, name))
-            })
-            .await
+        let is_cut = |dial: &Dial| self.state.judge(|judge| judge.cuts(dial));
+        self.open.cut(is_cut).await
     }
 
     /// Delivers what the command sent before it ended, as its kernel would have.
@@ -96,13 +92,8 @@ impl Gate {
             remote,
         };
         let refuse_for_room = || {
-            self.state.refused_already(&Refusal {
-                via: Via::Tcp,
-                name: None,
-                addr: Some(remote.ip()),
-                port: Some(remote.port()),
-                reason: self.open.too_many(),
-            })
+            let refusal = Refusal::at(Via::Tcp, None, remote, self.open.too_many());
+            self.state.refused_already(&refusal)
         };
         let Some(entry) = self.open.enter() else {
             refuse_for_room();
@@ -119,52 +110,42 @@ impl Gate {
         tokio::select! {
             biased;
             () = entry.cut.notified() => {}
-            () = self.carry(client, &connection, flow) => {}
+            () = self.carry(client, &connection) => {}
         }
         if entry.gave_way() {
             refuse_for_room();
         }
     }
 
-    /// An HTTP proxy may take port 80 only request by request, so that stream is always read.
-    fn needs_requests(&self, permit: &Permit) -> bool {
-        permit.name().is_some()
-            && permit.target().port() == 80
-            && crate::proxy::choose(&self.state, permit, Via::Http)
-                .is_some_and(|proxy| proxy.dialect == Dialect::Http)
-    }
-
     /// An idle connection costs the size of this future, so each step that is large and brief is boxed.
-    async fn carry(&self, client: TcpStream, connection: &Connection<'_>, flow: Flow) {
-        let permit = loop {
-            match self.state.admit(flow.remote) {
-                Admission::Checked => break None,
-                Admission::Opaque(permit) if self.needs_requests(&permit) => break None,
-                Admission::Opaque(permit) => break Some(permit),
-                Admission::Refused(refusal) if Box::pin(self.state.hold(&refusal, flow)).await => {}
-                Admission::Refused(refusal) => {
-                    Box::pin(self.state.refuse(&refusal, Event::refusal(&refusal), flow)).await;
-                    return stream::reset(client);
+    async fn carry(&self, client: TcpStream, connection: &Connection<'_>) {
+        let opened = loop {
+            match self
+                .state
+                .judge(|judge| judge.admit(connection.flow.remote))
+            {
+                Ok(Admitted::Checked | Admitted::ReadForProxy) => break None,
+                Ok(Admitted::Opaque(dial)) => {
+                    break Some(Box::pin(connection.open_opaque(dial, &client)).await);
+                }
+                Ok(Admitted::Resolve(name)) => {
+                    break Some(Box::pin(connection.open(&name, Via::Tcp)).await);
+                }
+                Err(refusal) if Box::pin(self.state.hold(&refusal, connection.flow)).await => {}
+                Err(refusal) => break Some(Err(Box::pin(connection.report(refusal)).await)),
+            }
+        };
+        match opened {
+            Some(Ok(server)) => {
+                stream::relay(client, server, connection.traffic(), &self.pipes).await
+            }
+            Some(Err(_)) => stream::reset(client),
+            None => {
+                let unread = stream::checked(client, connection, &self.pipes).await;
+                if let (Some((client, hello)), Some(inspector)) = (unread, &self.inspector) {
+                    inspector.serve(connection, client, hello).await;
                 }
             }
-        };
-        let Some(permit) = permit else {
-            let unread = stream::checked(client, connection, &self.pipes).await;
-            if let (Some((client, unread)), Some(inspector)) = (unread, &self.inspector) {
-                Box::pin(inspect::serve(
-                    inspector,
-                    &self.state,
-                    connection,
-                    client,
-                    unread,
-                ))
-                .await;
-            }
-            return;
-        };
-        match Box::pin(connection.open_opaque(permit, &client)).await {
-            Ok(server) => stream::relay(client, server, connection.traffic(), &self.pipes).await,
-            Err(_) => stream::reset(client),
         }
     }
 }

@@ -15,7 +15,7 @@ use tokio::time::timeout;
 
 use super::Gate;
 use super::stream::{self, Traffic};
-use crate::listen::accept_each;
+use crate::runtime::accept_each;
 
 /// For a server whose queue is full.
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(30);

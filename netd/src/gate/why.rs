@@ -10,13 +10,13 @@ use tokio::net::TcpStream;
 
 use crate::state::State;
 
-const PATIENCE: Duration = Duration::from_secs(5);
+const TIMEOUT: Duration = Duration::from_secs(5);
 const _: () = assert!(fence_init::inquiry::WHY_PORT == fence_core::ruleset::GATE_PORT);
 
 pub async fn answer(mut client: TcpStream, state: &State) -> io::Result<()> {
     let mut line = Vec::new();
     let mut reader = BufReader::new((&mut client).take(4 * MAX_RULE as u64));
-    tokio::time::timeout(PATIENCE, reader.read_until(b'\n', &mut line)).await??;
+    tokio::time::timeout(TIMEOUT, reader.read_until(b'\n', &mut line)).await??;
     let Some(target) = line.strip_prefix(b"why ") else {
         return Ok(());
     };

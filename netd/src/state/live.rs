@@ -1,68 +1,54 @@
-//! Changes to the policy while the run lives.
+//! Changes to the policy while the run lives, and the kernel's part in them.
 
-use std::net::SocketAddr;
+use std::collections::BTreeSet;
 use std::sync::Arc;
+use std::time::Instant;
 
-use fence_core::name::Name;
-use fence_core::policy::{Net, Permit, Policy};
-use fence_core::rule::{Host, Rule, Scheme};
-use fence_core::verdict::{Reason, Refusal};
+use fence_core::leases::Edit;
+use fence_core::rule::Rule;
+use fence_core::ruleset::GATE_PORT;
+use fence_core::runtime_rules::{RuntimeRules, is_undecided};
+use fence_protocol::control::Decision;
 
-use super::udp::live_elements;
-use super::{State, lock};
-use crate::control::Decision;
+use super::{State, Tables, set_write};
 use crate::events::Code;
+use crate::runtime::lock;
 
-const MAX_ALIASES: usize = 16_384;
+const DNS_PORT: u16 = 53;
 
 impl State {
     /// Returns once the kernel's sets follow the new rules.
     pub fn add_rules(&self, rules: &[Rule]) -> Result<(), String> {
-        if self.policy().options().net == Net::None {
-            return Err("the run has --net none, which no rule changes".to_owned());
-        }
-        let policy = self.policy();
-        if let Some((rule, conflict)) =
-            (rules.iter()).find_map(|it| Some((it, policy.conflict(it)?)))
-        {
-            return Err(format!(
-                "{rule}: {}, and a live run's inspected hosts are fixed",
-                conflict.cause
-            ));
-        }
-        let for_udp = live_elements(rules)?;
-        lock(&self.amendments).add(rules)?;
+        let tables = &mut *lock(&self.tables);
+        let openings = (tables.rules.add(&tables.policy, rules)).map_err(|it| it.to_string())?;
         if rules.iter().any(|rule| !rule.is_deny()) {
-            // The user has just been told that these are allowed, so no spent budget may refuse them.
-            *lock(&self.names) = Default::default();
+            // The user is about to be told that these are allowed, so no spent budget may refuse them.
+            tables.budget = Default::default();
         }
-        rules
-            .iter()
-            .for_each(|rule| self.events.rule_added(rule, Code::Added));
-        self.revise()?;
-        self.open_udp(for_udp).map_err(set_write)?;
-        // The kernel's address rules are fixed, so from here on the gate judges addresses.
-        if rules.iter().any(|rule| {
-            !rule.is_deny() && rule.scheme() != Scheme::Udp && matches!(rule.host(), Host::Net(_))
-        }) {
-            self.pass_all_to_gate()?;
+        (rules.iter()).for_each(|rule| self.events.rule_added(rule, Code::Added));
+        self.revise(tables)?;
+        let forever = Edit::Put {
+            timeout: None,
+            renew: false,
+        };
+        let edits = openings.udp.iter().map(|&it| (it, forever)).collect();
+        tables.sets.apply_udp(&edits).map_err(set_write)?;
+        if openings.all_tcp {
+            tables.sets.pass_all_to_gate().map_err(set_write)?;
         }
         Ok(())
     }
 
     pub fn answer(&self, id: u64, decision: Decision) -> Result<(), String> {
-        let rules = self
-            .questions
-            .rules_of(id)
-            .ok_or("that question has been decided already")?;
+        let rules =
+            (self.questions.rules_of(id)).ok_or("that question has been decided already")?;
         match decision {
             Decision::Run => self.add_rules(&rules),
             Decision::Once => {
-                rules
-                    .iter()
-                    .for_each(|rule| self.events.rule_added(rule, Code::AddedOnce));
-                lock(&self.amendments).add_once(rules);
-                self.revise()
+                (rules.iter()).for_each(|rule| self.events.rule_added(rule, Code::AddedOnce));
+                let tables = &mut *lock(&self.tables);
+                tables.rules.add_once(rules, Instant::now());
+                self.revise(tables)
             }
             Decision::No => {
                 self.questions.decline(id);
@@ -71,74 +57,38 @@ impl State {
         }
     }
 
-    pub fn note_chain(&self, name: &Name, chain: &[Name]) {
-        let mut aliases = lock(&self.aliases);
-        if chain.is_empty() {
-            aliases.remove(name);
-        } else if aliases.get(name).is_none_or(|known| known != chain) {
-            if aliases.len() == MAX_ALIASES {
-                aliases.clear();
-            }
-            aliases.insert(name.clone(), chain.to_vec());
+    /// `change` takes rules away, and returns whether it did. The gate then refuses, even if the
+    /// kernel could not be told.
+    pub(super) fn change_rules(&self, change: impl FnOnce(&mut RuntimeRules) -> bool) {
+        let tables = &mut *lock(&self.tables);
+        if change(&mut tables.rules) {
+            let _ = self.revise(tables);
         }
     }
 
-    /// Whether a name that this one led through has been denied since.
-    pub fn leads_through_denied(&self, policy: &Policy, name: &Name) -> bool {
-        let aliases = lock(&self.aliases);
-        let mut targets = aliases.get(name).into_iter().flatten();
-        targets.any(|target| policy.denied(target).is_some())
-    }
-
-    pub fn pass_all_to_gate(&self) -> Result<(), String> {
-        lock(&self.book).sets.pass_all_to_gate().map_err(set_write)
-    }
-
-    /// A connection uses up a "once". The connection itself lives on.
-    pub fn spend_once(&self, permit: &Permit) {
-        if lock(&self.amendments).spend(permit) {
-            let _ = self.revise();
-        }
-    }
-
-    pub(super) fn expire_once(&self) {
-        if lock(&self.amendments).expire() {
-            let _ = self.revise();
-        }
-    }
-
-    fn revise(&self) -> Result<(), String> {
-        let policy = Arc::new(lock(&self.amendments).apply_to(&self.policy()));
-        *lock(&self.policy) = policy.clone();
-        self.events.show_policy(&policy);
-        let own = self.host.addresses();
-        let judge = |name: &_, addr| {
-            let permit = policy.lease(&policy.listed(name).ok()?, addr, &own).ok();
-            permit.filter(|_| !self.leads_through_denied(&policy, name))
-        };
-        let written = self.change(|leases, now, changes| leases.revise(judge, now, changes));
-        let written = written
-            .and(self.write_local_ports())
-            .and(self.revise_udp(&own));
+    fn revise(&self, tables: &mut Tables) -> Result<(), String> {
+        tables.policy = Arc::new(tables.rules.apply_to(&tables.policy));
+        self.events.show_policy(&tables.policy);
+        let own = self.upstream.host.addresses();
+        tables.leases.revise(&tables.policy, &own, Instant::now());
+        let written = (tables.write(&self.events)).and(tables.write_local_ports(&self.published));
         // Last, so that whoever was held finds the leases ready.
-        self.questions
-            .drop_decided(|refusal| is_undecided(&policy, refusal, &own));
-        written.map_err(set_write)
+        (self.questions).drop_decided(|refusal| is_undecided(&tables.policy, refusal, &own));
+        written
     }
 }
 
-pub(super) fn is_undecided(policy: &Policy, refusal: &Refusal, own: &[std::net::IpAddr]) -> bool {
-    let reason = match (&refusal.name, refusal.addr, refusal.port) {
-        (Some(name), _, Some(port)) => policy.name_port(name, port).err(),
-        (Some(name), _, None) => policy.resolvable(name).err(),
-        (None, Some(addr), Some(port)) => {
-            policy.dial_address(SocketAddr::new(addr, port), own).err()
-        }
-        _ => None,
-    };
-    matches!(reason, Some(Reason::Unlisted | Reason::Port))
-}
-
-fn set_write(error: std::io::Error) -> String {
-    format!("cannot write to the sandbox's nftables sets: {error}")
+impl Tables {
+    /// Keeps the kernel's set of `localhost` ports in step with the policy.
+    pub(super) fn write_local_ports(&mut self, published: &[u16]) -> Result<(), String> {
+        // A published port must stay the sandbox's, or its connections would go round in a circle.
+        let is_free =
+            |port: &u16| ![GATE_PORT, DNS_PORT].contains(port) && !published.contains(port);
+        let wanted: BTreeSet<u16> = self.policy.local_ports().filter(is_free).collect();
+        let gone: Vec<_> = self.local_ports.difference(&wanted).copied().collect();
+        let new: Vec<_> = wanted.difference(&self.local_ports).copied().collect();
+        self.local_ports = wanted;
+        self.sets.edit_local(true, &gone).map_err(set_write)?;
+        self.sets.edit_local(false, &new).map_err(set_write)
+    }
 }

@@ -1,216 +1,160 @@
-//! What DNS and the gate share: the policy, and the leases with their kernel sets.
+//! What DNS and the gate share: all that the `Judge` reads, and the kernel's sets that follow it.
 
+mod ask;
 mod live;
-mod local;
 mod refuse;
-mod udp;
 
 use std::collections::BTreeSet;
-use std::collections::HashMap;
-use std::io;
-use std::net::{IpAddr, SocketAddr};
-use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError};
+use std::net::IpAddr;
+use std::sync::{Arc, Mutex, OnceLock};
 use std::time::{Duration, Instant};
 
-use fence_core::admission::{Admission, admit};
 use fence_core::budget::NameBudget;
-use fence_core::inspected::Inspected;
-use fence_core::leases::{Changes, Leases, MAX_LEASES};
-use fence_core::name::Name;
-use fence_core::policy::{LeasePermit, Listed, Policy};
-use fence_core::verdict::Reason;
+use fence_core::judge::Judge;
+use fence_core::leases::LeaseTables;
+use fence_core::policy::{Permit, Policy};
+use fence_core::runtime_rules::RuntimeRules;
 use fence_core::why::{Explanation, explain_within};
+use fence_protocol::Setup;
 
-use crate::amendments::Amendments;
-use crate::ask::Questions;
-use crate::events::Events;
+use self::ask::Questions;
+use crate::events::{Events, Processes};
 use crate::firewall::SetWriter;
-use crate::host::HostNetwork;
-use crate::programs::Programs;
-use crate::proxy::Uplink;
+use crate::runtime::{go_last, lock};
 use crate::upstream::Upstream;
 
 const EXPIRE_EVERY: Duration = Duration::from_secs(60);
 
-pub struct Parts {
-    /// The sandbox's ports that `--publish` leads to.
-    pub published: Vec<u16>,
-    pub uplink: Uplink,
-    pub upstream: Upstream,
-    pub host: HostNetwork,
-    pub events: Events,
-    pub programs: Programs,
-    pub questions: Questions,
-}
-
 pub struct State {
-    policy: Mutex<Arc<Policy>>,
-    amendments: Mutex<Amendments>,
-    names: Mutex<NameBudget>,
-    /// The CNAME targets through which each name last led, for a deny that comes later.
-    aliases: Mutex<HashMap<Name, Vec<Name>>>,
-    published: Vec<u16>,
-    pub programs: Programs,
+    pub processes: Processes,
     pub questions: Questions,
-    pub uplink: Uplink,
     pub upstream: Upstream,
-    pub host: HostNetwork,
     pub events: Events,
-    /// One lock, so that edits reach the kernel in the order of the table's changes.
-    book: Mutex<Book>,
+    /// The sandbox's ports that `--publish` leads to.
+    published: Vec<u16>,
+    /// One lock, so that edits reach the kernel in the order of the tables' changes.
+    tables: Mutex<Tables>,
 }
 
-struct Book {
-    leases: Leases,
-    udp_leases: Leases,
-    local_ports: BTreeSet<u16>,
+struct Tables {
+    policy: Arc<Policy>,
+    rules: RuntimeRules,
+    leases: LeaseTables,
+    budget: NameBudget,
     sets: SetWriter,
+    local_ports: BTreeSet<u16>,
     expired: Instant,
-    /// Changes to `leases` that the kernel has yet to get, and where its word on them will be.
-    unwritten: Changes,
-    outcome: Arc<OnceLock<io::Result<()>>>,
-}
-
-/// Leases that are in the table, and perhaps not yet in the kernel's sets.
-#[must_use]
-pub struct Unwritten<'a>(&'a State, Arc<OnceLock<io::Result<()>>>);
-
-impl Unwritten<'_> {
-    /// Returns once the kernel has acknowledged every element. One write serves all that wait.
-    pub fn write(self) -> io::Result<()> {
-        match self.1.get() {
-            Some(outcome) => copy(outcome),
-            None => self.0.change(|_, _, _| {}),
-        }
-    }
-}
-
-fn copy(outcome: &io::Result<()>) -> io::Result<()> {
-    let copy = |error: &io::Error| io::Error::new(error.kind(), error.to_string());
-    outcome.as_ref().copied().map_err(copy)
+    /// Where the kernel's answer to the next write will be.
+    next_write: Arc<OnceLock<Result<(), String>>>,
 }
 
 impl State {
-    pub fn new(policy: Policy, sets: SetWriter, parts: Parts) -> Self {
-        let Parts {
-            published,
-            uplink,
-            upstream,
-            host,
-            events,
-            programs,
-            questions,
-        } = parts;
-        let book = Book {
-            leases: Leases::new(MAX_LEASES),
-            udp_leases: Leases::new(MAX_LEASES),
-            local_ports: BTreeSet::new(),
+    pub fn new(
+        setup: &Setup,
+        policy: Policy,
+        sets: SetWriter,
+        upstream: Upstream,
+        events: Events,
+        processes: Processes,
+    ) -> Result<Self, String> {
+        let mut tables = Tables {
+            rules: RuntimeRules::new(&policy),
+            policy: Arc::new(policy),
+            leases: LeaseTables::default(),
+            budget: NameBudget::default(),
             sets,
+            local_ports: BTreeSet::new(),
             expired: Instant::now(),
-            unwritten: Changes::default(),
-            outcome: Arc::default(),
+            next_write: Arc::default(),
         };
-        Self {
-            amendments: Mutex::new(Amendments::new(&policy)),
-            aliases: Mutex::default(),
-            names: Mutex::default(),
-            policy: Mutex::new(Arc::new(policy)),
-            published,
-            programs,
-            questions,
-            uplink,
-            upstream,
-            host,
-            events,
-            book: Mutex::new(book),
+        tables.write_local_ports(&setup.published)?;
+        if setup.ask.is_some() {
+            // The kernel cannot hold a connection while the user decides.
+            tables.sets.pass_all_to_gate().map_err(set_write)?;
         }
+        Ok(Self {
+            processes,
+            questions: Questions::new(setup.ask),
+            upstream,
+            events,
+            published: setup.published.clone(),
+            tables: Mutex::new(tables),
+        })
     }
 
     /// The policy of this moment. It may change at any await.
     pub fn policy(&self) -> Arc<Policy> {
-        lock(&self.policy).clone()
+        lock(&self.tables).policy.clone()
     }
 
-    /// Counts the name against its rule.
-    pub fn counted(&self, listed: Listed) -> Result<Listed, Reason> {
-        lock(&self.names).spend(&self.policy(), listed.name(), Instant::now())?;
-        Ok(listed)
+    /// `ask` runs under the lock, so it must not come back to the state's tables.
+    pub fn judge<T>(&self, ask: impl FnOnce(&mut Judge<'_>) -> T) -> T {
+        let tables = &mut *lock(&self.tables);
+        ask(&mut Judge {
+            policy: &tables.policy,
+            leases: &mut tables.leases,
+            budget: &mut tables.budget,
+            proxies: self.upstream.proxies.as_ref(),
+            own: &self.upstream.host.addresses(),
+            now: Instant::now(),
+        })
     }
 
     /// `own` is the host's addresses, as far as the asker may know them.
     pub fn explain(&self, target: &str, own: &[IpAddr]) -> Result<Explanation, String> {
-        let policy = self.policy();
-        let limits = |name: &_| lock(&self.names).check(&policy, name, Instant::now());
-        explain_within(&policy, target, own, limits)
+        let Tables { policy, budget, .. } = &*lock(&self.tables);
+        let limits = |name: &_| budget.check(policy, name, Instant::now());
+        explain_within(policy, target, own, limits)
     }
 
-    pub fn lease(&self, permits: Vec<LeasePermit>, ttl: Duration) -> Unwritten<'_> {
-        let (book, now) = (&mut *lock(&self.book), Instant::now());
-        for permit in permits {
-            book.leases.grant(permit, ttl, now, &mut book.unwritten);
+    /// Returns once the kernel has acknowledged every lease that was made before the call.
+    /// With `share`, the tasks that are ready first add theirs, and one write serves all.
+    pub async fn write_leases(&self, share: bool) -> Result<(), String> {
+        let write = lock(&self.tables).next_write.clone();
+        if share {
+            go_last().await;
         }
-        Unwritten(self, book.outcome.clone())
+        (write.get().cloned()).unwrap_or_else(|| lock(&self.tables).write(&self.events))
     }
 
-    /// Renews a lease, and keeps it until `release`.
-    pub fn occupy(&self, name: &Name, addr: IpAddr) {
+    /// A connection keeps its lease until `closed`, and uses up a "once".
+    pub fn opened(&self, permit: &Permit) {
+        self.change_rules(|rules| rules.spend(permit));
+        let mut tables = lock(&self.tables);
+        tables.leases.opened(permit, Instant::now());
         // The connection is through the kernel already, and the next answer writes again.
-        let _ = self.change(|leases, now, changes| leases.used(name, addr, now, changes));
+        let _ = tables.write(&self.events);
     }
 
-    pub fn release(&self, name: &Name, addr: IpAddr) {
-        lock(&self.book).leases.released(name, addr);
+    pub fn closed(&self, permit: &Permit) {
+        lock(&self.tables).leases.closed(permit);
     }
 
     pub fn expire(&self) {
-        self.expire_once();
-        if lock(&self.book).expired.elapsed() >= EXPIRE_EVERY {
-            lock(&self.book).expired = Instant::now();
+        let now = Instant::now();
+        self.change_rules(|rules| rules.expire(now));
+        let mut tables = lock(&self.tables);
+        if now >= tables.expired + EXPIRE_EVERY {
+            tables.expired = now;
+            tables.leases.expire(now);
             // An element that stays only lets a connection reach the gate.
-            let _ = self.change(Leases::expire);
+            let _ = tables.write(&self.events);
         }
-    }
-
-    pub fn admit(&self, target: SocketAddr) -> Admission {
-        let own = self.host.addresses();
-        let admission = admit(&self.policy(), &lock(&self.book).leases, target, &own);
-        match admission {
-            // Another name's rule, or an address rule, must not carry its streams unread.
-            Admission::Opaque(_) if self.is_inspected(target) => Admission::Checked,
-            admission => admission,
-        }
-    }
-
-    fn is_inspected(&self, target: SocketAddr) -> bool {
-        let is_here = |host: &Inspected| {
-            host.port == target.port() && self.is_leased(&host.name, target.ip())
-        };
-        self.policy().inspected().iter().any(is_here)
-    }
-
-    pub fn is_leased(&self, name: &Name, addr: IpAddr) -> bool {
-        lock(&self.book).leases.holds(name, addr, Instant::now())
-    }
-
-    pub fn last_holder(&self, addr: IpAddr) -> Option<Name> {
-        let book = lock(&self.book);
-        let holder = book.leases.last_holder(addr);
-        holder.or(book.udp_leases.last_holder(addr)).cloned()
-    }
-
-    fn change(&self, change: impl FnOnce(&mut Leases, Instant, &mut Changes)) -> io::Result<()> {
-        let mut book = lock(&self.book);
-        let mut changes = std::mem::take(&mut book.unwritten);
-        change(&mut book.leases, Instant::now(), &mut changes);
-        for (name, addr) in &changes.evicted {
-            self.events.evicted(name, *addr);
-        }
-        let outcome = book.sets.apply(&changes.edits);
-        copy(std::mem::take(&mut book.outcome).get_or_init(|| outcome))
     }
 }
 
-/// A task that panicked must not take the others with it.
-pub fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+impl Tables {
+    fn write(&mut self, events: &Events) -> Result<(), String> {
+        let [tcp, udp] = std::mem::take(&mut self.leases.unwritten);
+        for (name, addr) in tcp.evicted.iter().chain(&udp.evicted) {
+            events.evicted(name, *addr);
+        }
+        let written = (self.sets.apply(&tcp.edits)).and(self.sets.apply_udp(&udp.edits));
+        let outcome = std::mem::take(&mut self.next_write);
+        outcome.get_or_init(|| written.map_err(set_write)).clone()
+    }
+}
+
+fn set_write(error: std::io::Error) -> String {
+    format!("cannot write to the sandbox's nftables sets: {error}")
 }

@@ -3,13 +3,13 @@
 
 use std::sync::Arc;
 
+use fence_core::runtime_rules::is_undecided;
 use fence_core::verdict::{Reason, Refusal};
 use fence_init::inquiry::{Flow, Subject};
 
 use super::State;
-use super::live::is_undecided;
-use crate::events::Event;
-use crate::programs::shown;
+use crate::events::{Event, program_name};
+use crate::firewall::Refused;
 
 impl State {
     /// Under `--ask`, waits for the user. Returns whether the policy is worth asking again.
@@ -19,13 +19,7 @@ impl State {
             return false;
         }
         let before = self.policy();
-        let program = shown(
-            self.programs
-                .tell(Subject::Socket(flow), None)
-                .await
-                .process
-                .as_ref(),
-        );
+        let program = self.processes.name_refused(flow).await;
         if !Arc::ptr_eq(&before, &self.policy()) {
             return true;
         }
@@ -38,34 +32,35 @@ impl State {
         wait.over().await;
         // A change that left this question open must not start its wait again.
         let now = self.policy();
-        !Arc::ptr_eq(&before, &now) && !is_undecided(&now, refusal, &self.host.addresses())
+        !Arc::ptr_eq(&before, &now) && !is_undecided(&now, refusal, &self.upstream.host.addresses())
     }
 
     /// Ends once the program has its line, so the caller lets it fail only then.
     pub async fn refuse(&self, refusal: &Refusal, event: Event, flow: Flow) {
-        let finding = self
-            .programs
-            .tell(Subject::Socket(flow), line(refusal))
-            .await;
-        self.events.refused(
-            refusal,
-            Event {
-                program: shown(finding.process.as_ref()),
-                ..event
-            },
-            finding.shown,
-        );
+        let told = self.processes.tell(Subject::Socket(flow), line(refusal));
+        let finding = told.await;
+        let program = program_name(finding.process.as_ref());
+        (self.events).refused(refusal, Event { program, ..event }, finding.shown);
     }
 
-    /// The kernel has refused, and the socket is gone. The best guess is whoever looked the name up.
+    pub fn refused_by_kernel(&self, refused: Refused) {
+        match refused {
+            Refused::Packet(it) => self.refused_already(
+                &self.judge(|judge| judge.explain_packet(it.via, it.addr, it.port)),
+            ),
+            Refused::Unseen(count) => self.events.refused_unseen(count),
+        }
+    }
+
+    /// For when the socket is gone. The best guess is whoever looked the name up.
     pub fn refused_already(&self, refusal: &Refusal) {
         self.events.refused(refusal, Event::refusal(refusal), false);
         if let Some(asker) = refusal
             .name
             .as_ref()
-            .and_then(|name| self.programs.last_asker(name))
+            .and_then(|name| self.processes.last_asker(name))
         {
-            tokio::spawn(self.programs.tell(Subject::Known(asker), line(refusal)));
+            tokio::spawn(self.processes.tell(Subject::Known(asker), line(refusal)));
         }
     }
 }

@@ -13,7 +13,7 @@ use fence_init::handover::{FromNetd, Network, SetEdit, ToNetd};
 use fence_init::nfnetlink::Rejected;
 use fence_init::sockets::{self, Sockets};
 use fence_init::{Context, capabilities, steering};
-use fence_netd::wired::{SocketWanted, Table};
+use fence_netd::{SocketWanted, Table};
 use nix::errno::Errno;
 use nix::poll::{PollFd, PollFlags, poll};
 use nix::sched::{CloneFlags, setns};

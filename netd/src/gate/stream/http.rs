@@ -41,10 +41,10 @@ enum Answer {
 
 pub async fn serve(mut client: Reader<'_>, route: &impl Route, deadline: Instant) {
     let mut next = requests::read(&mut client, route, Some(deadline)).await;
-    let last_words = loop {
+    let final_bytes = loop {
         let request = match next {
             Ok(Next::Request(request)) => request,
-            Ok(Next::Close(last_words)) => break last_words,
+            Ok(Next::Close(final_bytes)) => break final_bytes,
             Err(Broken) => return,
         };
         let server = match route.open(&request.name, Via::Http).await {
@@ -57,7 +57,7 @@ pub async fn serve(mut client: Reader<'_>, route: &impl Route, deadline: Instant
         };
         next = converse(&mut client, &server, request, route).await;
     };
-    client.farewell(&last_words).await;
+    client.close_with(&final_bytes).await;
 }
 
 /// Serves `first`, and the requests for the same host that follow it.

@@ -10,7 +10,7 @@ use std::sync::{Arc, Mutex};
 
 use tokio::sync::Notify;
 
-use crate::state::lock;
+use crate::runtime::lock;
 
 const LARGE_READ: usize = 64 * 1024;
 const SMALL_READ: usize = 2 * 1024;

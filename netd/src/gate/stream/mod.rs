@@ -28,7 +28,7 @@ use reader::Reader;
 pub use relay::relay;
 use socket::Socket;
 
-use crate::proxy::Forwarder;
+use crate::upstream::Forwarder;
 
 /// How long a client may take over a ClientHello or a request head.
 pub const HEAD_TIME: Duration = Duration::from_secs(30);
@@ -81,8 +81,8 @@ pub trait Route: Send + Sync {
         None
     }
 
-    /// Tells the user why that proxy refused a request.
-    fn complain(&self, _cause: String) {}
+    /// Tells the user why the server that was opened last cannot be used.
+    fn report_failure(&self, _cause: String) {}
 }
 
 /// The bytes that have passed a socket. Shared, since a relay may be cut at any moment.

@@ -14,7 +14,7 @@ use nix::fcntl::{FcntlArg, OFlag, SpliceFFlags, fcntl, splice};
 use tokio::time::{Instant, sleep};
 
 use super::memory::Memory;
-use crate::state::lock;
+use crate::runtime::lock;
 
 pub(super) const MAX_PIPES: usize = 8;
 const PIPE_SIZE: usize = 1 << 20;

@@ -151,7 +151,7 @@ impl<'a> Reader<'a> {
     /// Says `last` and ends the stream so that the peer gets to read it.
     /// Closing with bytes unread would send a reset instead, and many clients
     /// read nothing until their upload is written; so take that, and drop it.
-    pub async fn farewell(&mut self, last: &[u8]) {
+    pub async fn close_with(&mut self, last: &[u8]) {
         if self.socket.write_all(last).await.is_err() {
             return;
         }

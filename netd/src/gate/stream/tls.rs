@@ -42,7 +42,7 @@ pub async fn serve(
         Ok((server, name, len)) => (Socket::counted(server, route.traffic()), name, len),
         Err(failure) => {
             match failure {
-                Failure::Refused(_) => Box::pin(client.farewell(&ACCESS_DENIED)).await,
+                Failure::Refused(_) => Box::pin(client.close_with(&ACCESS_DENIED)).await,
                 Failure::Unreachable(_) => client.socket.abort().await,
             }
             return None;
@@ -84,7 +84,7 @@ pub async fn serve(
             // Past the ServerHello an alert of ours could land inside a record.
             match settled.into_inner() {
                 true => socket.abort().await,
-                false => Box::pin(client.farewell(&ACCESS_DENIED)).await,
+                false => Box::pin(client.close_with(&ACCESS_DENIED)).await,
             }
         }
     }

@@ -10,25 +10,24 @@ use std::os::fd::{AsRawFd, OwnedFd};
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
-use fence_core::policy::Permit;
+use fence_core::judge::Dial;
 use fence_core::verdict::{Refusal, Via};
 use fence_init::inquiry::Flow;
 use futures_util::StreamExt;
 use futures_util::stream::FuturesUnordered;
 use nix::sys::socket::{MsgFlags, recv};
-use socket2::{SockRef, Socket, Type};
+use socket2::{SockRef, Socket};
 use tokio::io::Interest;
 use tokio::net::UdpSocket;
 use tokio::sync::Notify;
 use tokio::time::{Instant, sleep_until};
 
 use super::Gate;
-use super::open::Entry;
-use super::route::target_of;
+use super::connection::{log_close, target_of};
 use super::stream::Traffic;
-use crate::events::{Code, Event, Kind};
-use crate::programs::shown;
-use crate::state::lock;
+use super::table::Entry;
+use crate::events::{Code, Event, program_name};
+use crate::runtime::lock;
 
 /// For each address family. A further one ends the longest idle.
 const MAX_FLOWS: usize = 1024;
@@ -80,12 +79,12 @@ impl Gate {
                 continue;
             };
             if !links.contains_key(&ends) {
-                let Some((link, permit, entry)) = self.link(ends) else {
+                let Some((link, dial, entry)) = self.link(ends) else {
                     continue;
                 };
                 make_room(&mut links);
                 links.insert(ends, link.clone());
-                flows.push(self.flow(link, permit, entry, &replies));
+                flows.push(self.flow(link, dial, entry, &replies));
             }
             let link = &links[&ends];
             *lock(&link.used) = Instant::now();
@@ -97,23 +96,17 @@ impl Gate {
         }
     }
 
-    /// Judges for itself, as the gate does for TCP.
-    fn link(&self, ends: Ends) -> Option<(Arc<Link>, Permit, Entry<'_>)> {
+    /// Assumes nothing of the kernel's filter, as for TCP.
+    fn link(&self, ends: Ends) -> Option<(Arc<Link>, Dial, Entry<'_>)> {
         let state = &self.state;
-        let admitted = state
-            .admit_udp(ends.1)
-            .and_then(|permit| match self.open.enter() {
-                Some(entry) => Ok((permit, entry)),
-                None => Err(Refusal {
-                    via: Via::Udp,
-                    name: permit.name().cloned(),
-                    addr: Some(ends.1.ip()),
-                    port: Some(ends.1.port()),
-                    reason: self.open.too_many(),
-                }),
-            });
-        let (permit, entry) = admitted.inspect_err(|it| state.refused_already(it)).ok()?;
-        let server = connect(&permit).inspect_err(|error| self.unreachable(&permit, error));
+        let admitted = (state.judge(|judge| judge.admit_udp(ends.1))).and_then(|dial| {
+            let full = || Refusal::at(Via::Udp, dial.name(), ends.1, self.open.too_many());
+            let entry = self.open.enter().ok_or_else(full)?;
+            Ok((dial, entry))
+        });
+        let (dial, entry) = admitted.inspect_err(|it| state.refused_already(it)).ok()?;
+        let server =
+            (state.upstream.dial_udp(&dial)).inspect_err(|error| self.unreachable(&dial, error));
         let link = Link {
             ends,
             server: server.ok()?,
@@ -121,21 +114,21 @@ impl Gate {
             used: Mutex::new(Instant::now()),
             cut: entry.cut.clone(),
         };
-        entry.connected(&link.server, Some(permit.clone()), link.traffic.clone());
-        Some((Arc::new(link), permit, entry))
+        entry.connected(&link.server, Some(dial.clone()), link.traffic.clone());
+        Some((Arc::new(link), dial, entry))
     }
 
     /// Carries the replies, and logs the flow. It counts as open for as long as it holds the entry.
     async fn flow(
         &self,
         link: Arc<Link>,
-        permit: Permit,
+        dial: Dial,
         _entry: Entry<'_>,
         replies: &Socket,
     ) -> Arc<Link> {
         let (local, remote) = link.ends;
         let mut cut = std::pin::pin!(link.cut.notified());
-        let asked = self.state.programs.identify(Flow {
+        let asked = self.state.processes.identify(Flow {
             udp: true,
             local,
             remote,
@@ -146,8 +139,8 @@ impl Gate {
             process = asked => Some(process),
         };
         let event = Event {
-            program: shown(process.as_ref().and_then(Option::as_ref)),
-            ..event(&permit)
+            program: program_name(process.as_ref().and_then(Option::as_ref)),
+            ..event(&dial)
         };
         self.state.events.record(event.clone());
         let mut is_open = process.is_some();
@@ -157,27 +150,20 @@ impl Gate {
                 biased;
                 () = &mut cut => is_open = false,
                 passed = link.pass_reply(replies) => if let Err(error) = passed {
-                    self.unreachable(&permit, &error);
+                    self.unreachable(&dial, &error);
                 },
                 () = sleep_until(idle_at()) => is_open = Instant::now() < idle_at(),
             }
         }
-        let (sent, received) = link.traffic.totals();
-        self.state.events.record(Event {
-            kind: Kind::Close,
-            reason: self.state.policy().revokes(&permit, &[]).map(|_| Code::Cut),
-            sent: Some(sent),
-            received: Some(received),
-            ..event
-        });
+        log_close(&self.state, &dial, event, &link.traffic);
         link.clone()
     }
 
-    fn unreachable(&self, permit: &Permit, error: &io::Error) {
-        let event = event(permit)
+    fn unreachable(&self, dial: &Dial, error: &io::Error) {
+        let event = event(dial)
             .reason(Code::Unreachable)
             .detail(error.to_string());
-        let target = format!("UDP to {}", target_of(permit));
+        let target = format!("UDP to {}", target_of(dial));
         self.state.events.unreachable(&target, event);
     }
 }
@@ -213,12 +199,6 @@ fn make_room(links: &mut HashMap<Ends, Arc<Link>>) {
     }
 }
 
-fn connect(permit: &Permit) -> io::Result<UdpSocket> {
-    let socket = crate::wired::socket(permit.target(), Type::DGRAM)?;
-    socket.connect(&permit.target().into())?;
-    UdpSocket::from_std(socket.into())
-}
-
-fn event(permit: &Permit) -> Event {
-    Event::connect(permit.name(), permit.target(), Via::Udp).allowed(permit.rule())
+fn event(dial: &Dial) -> Event {
+    Event::connect(dial.name(), dial.target(), Via::Udp).allowed(dial.rule())
 }

@@ -66,7 +66,7 @@ pub async fn send(
         request = match read(client, route, None).await? {
             // Some proxies read one request, and relay the rest to the server, credentials and all.
             Next::Request(next) if next.name == name && forwarder.is_none() => next,
-            Next::Close(last_words) if last_words.is_empty() => break,
+            Next::Close(final_bytes) if final_bytes.is_empty() => break,
             other => return Ok(other),
         };
     }

@@ -95,7 +95,7 @@ async fn respond(
         if let Some(forwarder) = route.forwarder() {
             let review = forwarder.review(&server.bytes()[..len], kind);
             if let Some(cause) = review.complaint {
-                route.complain(cause);
+                route.report_failure(cause);
             }
             if let Some(response) = review.replacement {
                 return Ok(Some(Delivered::Replaced(response)));

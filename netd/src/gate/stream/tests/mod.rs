@@ -13,14 +13,14 @@ use std::thread::{self, JoinHandle};
 use super::*;
 
 /// Only turns a hang into a failure.
-const PATIENCE: Duration = Duration::from_secs(20);
+const TIMEOUT: Duration = Duration::from_secs(20);
 
 /// A connection: the test's end, and the gate's.
 fn pair() -> (net::TcpStream, net::TcpStream) {
     let listener = TcpListener::bind("127.0.0.1:0").unwrap();
     let ours = net::TcpStream::connect(listener.local_addr().unwrap()).unwrap();
-    ours.set_read_timeout(Some(PATIENCE)).unwrap();
-    ours.set_write_timeout(Some(PATIENCE)).unwrap();
+    ours.set_read_timeout(Some(TIMEOUT)).unwrap();
+    ours.set_write_timeout(Some(TIMEOUT)).unwrap();
     ours.set_nodelay(true).unwrap();
     (ours, listener.accept().unwrap().0)
 }
@@ -118,7 +118,7 @@ impl Gate {
 
     /// The server's end of the next connection, which must be for `name`.
     fn accept(&self, name: &str) -> net::TcpStream {
-        let (dialled, server) = self.dialled.recv_timeout(PATIENCE).unwrap();
+        let (dialled, server) = self.dialled.recv_timeout(TIMEOUT).unwrap();
         assert_eq!(dialled.as_str(), name);
         server
     }

@@ -118,7 +118,7 @@ fn an_idle_stream_keeps_no_pipe_open() {
     let (client, server, _) = relayed_with(pipes.clone());
     cross(&server, &client, pattern(5_000_000));
     assert_ne!(pipes.counts(), (0, 0));
-    let give_up = Instant::now() + PATIENCE;
+    let give_up = Instant::now() + TIMEOUT;
     while pipes.counts() != (0, 0) {
         assert!(Instant::now() < give_up);
         thread::sleep(Duration::from_millis(50));

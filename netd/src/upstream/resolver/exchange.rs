@@ -3,6 +3,7 @@
 //! Each has a new socket on a port of the kernel's choosing, and a random id. A forger must guess both.
 
 use std::io;
+use std::sync::Arc;
 use std::time::Duration;
 
 use hickory_proto::op::{Edns, Header, Message, MessageType, Query, ResponseCode};
@@ -13,8 +14,8 @@ use tokio::net::{TcpSocket, UdpSocket};
 use tokio::time::timeout;
 
 use super::config::Server;
-use super::engine::{Ticket, is_engines};
-use crate::wired::resolver_socket;
+use super::engine::{Ticket, Tickets};
+use crate::upstream::Sockets;
 
 /// What fits any path without fragments.
 pub const MAX_PAYLOAD: u16 = 1232;
@@ -23,67 +24,102 @@ const MAX_DATAGRAM: usize = 4096;
 const RESEND_AFTER: Duration = Duration::from_millis(333);
 const MAX_RESENDS: usize = 2;
 
-/// The caller bounds the wait.
-pub async fn exchange(server: &Server, query: Query) -> io::Result<Message> {
-    let mut request = Message::query();
-    request.metadata.recursion_desired = true;
-    let ticket = is_engines(server.address.ip()).then(|| Ticket::issue(&query));
-    let ticket = ticket.transpose()?;
-    request.queries.push(query);
-    let edns = (request.edns.insert(Edns::new())).set_max_payload(MAX_PAYLOAD);
-    if let Some(ticket) = &ticket {
-        edns.options_mut().insert(ticket.option());
+pub struct Client {
+    pub(super) sockets: Arc<Sockets>,
+    pub(super) tickets: Tickets,
+}
+
+impl Client {
+    pub(super) fn new(sockets: Arc<Sockets>) -> Self {
+        let tickets = Tickets::default();
+        Self { sockets, tickets }
     }
-    let reply = send(server, &request).await?;
-    // A ticket cannot travel without EDNS.
-    if !is_not_understood(reply.metadata.response_code) || ticket.is_some() {
-        return Ok(reply);
+
+    /// The caller bounds the wait.
+    pub(super) async fn exchange(&self, server: &Server, query: Query) -> io::Result<Message> {
+        let mut request = Message::query();
+        request.metadata.recursion_desired = true;
+        let ticket = self
+            .is_engines(server.address.ip())
+            .then(|| Ticket::issue(&self.tickets, &query));
+        let ticket = ticket.transpose()?;
+        request.queries.push(query);
+        let edns = (request.edns.insert(Edns::new())).set_max_payload(MAX_PAYLOAD);
+        if let Some(ticket) = &ticket {
+            edns.options_mut().insert(ticket.option());
+        }
+        let reply = self.send(server, &request).await?;
+        // A ticket cannot travel without EDNS.
+        if !is_not_understood(reply.metadata.response_code) || ticket.is_some() {
+            return Ok(reply);
+        }
+        request.edns = None;
+        self.send(server, &request).await
     }
-    request.edns = None;
-    send(server, &request).await
+
+    async fn send(&self, server: &Server, request: &Message) -> io::Result<Message> {
+        let bytes = request.to_vec().map_err(io::Error::other)?;
+        match self.over_udp(server, request, &bytes).await? {
+            Some(reply) => Ok(reply),
+            None => self.over_tcp(server, request, &bytes).await,
+        }
+    }
+
+    fn socket_for(&self, server: &Server, kind: Type) -> io::Result<Socket> {
+        let socket = self.sockets.for_resolver(server.address, kind)?;
+        if let Some(interface) = &server.interface {
+            socket.bind_device(Some(interface.as_bytes()))?;
+        }
+        Ok(socket)
+    }
+
+    /// `None` if the reply was cut short.
+    async fn over_udp(
+        &self,
+        server: &Server,
+        request: &Message,
+        bytes: &[u8],
+    ) -> io::Result<Option<Message>> {
+        let socket = self.socket_for(server, Type::DGRAM)?;
+        // From here on the kernel drops what others send.
+        socket.connect(&server.address.into())?;
+        socket.send(bytes)?;
+        let socket = UdpSocket::from_std(socket.into())?;
+        let reply = async {
+            for _ in 0..MAX_RESENDS {
+                match timeout(RESEND_AFTER, receive(&socket, request)).await {
+                    Ok(reply) => return reply,
+                    Err(_silent) => socket.send(bytes).await?,
+                };
+            }
+            receive(&socket, request).await
+        };
+        let reply = reply.await;
+        // Closing takes as long as the set write, and can wait until the sandbox has its answer.
+        tokio::spawn(async move { drop(socket) });
+        reply
+    }
+
+    async fn over_tcp(
+        &self,
+        server: &Server,
+        request: &Message,
+        bytes: &[u8],
+    ) -> io::Result<Message> {
+        let socket = TcpSocket::from_std_stream(self.socket_for(server, Type::STREAM)?.into());
+        let mut stream = socket.connect(server.address).await?;
+        let framed = [&(bytes.len() as u16).to_be_bytes(), bytes].concat();
+        stream.write_all(&framed).await?;
+        let mut reply = vec![0; stream.read_u16().await?.into()];
+        stream.read_exact(&mut reply).await?;
+        reply_to(request, &reply)
+            .ok_or_else(|| io::Error::other("its reply was not to the question"))
+    }
 }
 
 /// How a server from before EDNS may answer it (RFC 6891, section 7).
 fn is_not_understood(code: ResponseCode) -> bool {
     matches!(code, ResponseCode::FormErr | ResponseCode::NotImp)
-}
-
-async fn send(server: &Server, request: &Message) -> io::Result<Message> {
-    let bytes = request.to_vec().map_err(io::Error::other)?;
-    match over_udp(server, request, &bytes).await? {
-        Some(reply) => Ok(reply),
-        None => over_tcp(server, request, &bytes).await,
-    }
-}
-
-fn socket_for(server: &Server, kind: Type) -> io::Result<Socket> {
-    let socket = resolver_socket(server.address, kind)?;
-    if let Some(interface) = &server.interface {
-        socket.bind_device(Some(interface.as_bytes()))?;
-    }
-    Ok(socket)
-}
-
-/// `None` if the reply was cut short.
-async fn over_udp(server: &Server, request: &Message, bytes: &[u8]) -> io::Result<Option<Message>> {
-    let socket = socket_for(server, Type::DGRAM)?;
-    // From here on the kernel drops what others send.
-    socket.connect(&server.address.into())?;
-    socket.send(bytes)?;
-    let socket = UdpSocket::from_std(socket.into())?;
-    let reply = async {
-        for _ in 0..MAX_RESENDS {
-            match timeout(RESEND_AFTER, receive(&socket, request)).await {
-                Ok(reply) => return reply,
-                Err(_silent) => socket.send(bytes).await?,
-            };
-        }
-        receive(&socket, request).await
-    };
-    let reply = reply.await;
-    // Closing takes as long as the set write, and can wait until the sandbox has its answer.
-    tokio::spawn(async move { drop(socket) });
-    reply
 }
 
 async fn receive(socket: &UdpSocket, request: &Message) -> io::Result<Option<Message>> {
@@ -94,16 +130,6 @@ async fn receive(socket: &UdpSocket, request: &Message) -> io::Result<Option<Mes
             return Ok((!reply.metadata.truncation).then_some(reply));
         }
     }
-}
-
-async fn over_tcp(server: &Server, request: &Message, bytes: &[u8]) -> io::Result<Message> {
-    let socket = TcpSocket::from_std_stream(socket_for(server, Type::STREAM)?.into());
-    let mut stream = socket.connect(server.address).await?;
-    let framed = [&(bytes.len() as u16).to_be_bytes(), bytes].concat();
-    stream.write_all(&framed).await?;
-    let mut reply = vec![0; stream.read_u16().await?.into()];
-    stream.read_exact(&mut reply).await?;
-    reply_to(request, &reply).ok_or_else(|| io::Error::other("its reply was not to the question"))
 }
 
 fn reply_to(request: &Message, bytes: &[u8]) -> Option<Message> {
@@ -160,7 +186,8 @@ mod tests {
             }
         };
         let address = server.local_addr().unwrap().into();
-        let ask = exchange(&address, question("a.test."));
+        let client = Client::new(Arc::default());
+        let ask = client.exchange(&address, question("a.test."));
         let (reply, ()) = timeout(HANG, async { tokio::join!(ask, serve) })
             .await
             .unwrap();
@@ -176,7 +203,8 @@ mod tests {
         let closed = UdpSocket::bind("127.0.0.1:0").await.unwrap();
         let address = closed.local_addr().unwrap();
         closed.connect(address).await.unwrap();
-        let outcome = timeout(HANG, exchange(&address.into(), question("a.test."))).await;
+        let client = Client::new(Arc::default());
+        let outcome = timeout(HANG, client.exchange(&address.into(), question("a.test."))).await;
         let error = outcome.unwrap().unwrap_err();
         assert_eq!(error.kind(), io::ErrorKind::ConnectionRefused);
     }

@@ -2,13 +2,13 @@
 
 use std::time::{Duration, Instant};
 
-pub struct Budget {
+pub struct RateLimit {
     per_second: u32,
     left: u32,
     since: Instant,
 }
 
-impl Budget {
+impl RateLimit {
     pub fn new(per_second: u32) -> Self {
         Self {
             per_second,

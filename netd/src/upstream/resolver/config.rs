@@ -6,8 +6,7 @@ use std::time::Duration;
 
 use fence_core::name::Name;
 use fence_core::policy::LOCALHOST;
-
-use crate::protocol::ResolverFiles;
+use fence_protocol::ResolverFiles;
 
 const DNS_PORT: u16 = 53;
 
@@ -82,17 +81,17 @@ pub fn search_list(files: &ResolverFiles) -> Vec<Name> {
 }
 
 /// The sandbox's /etc/resolv.conf: netd, with the host's way of completing short names.
-/// With `patience`, resolvers wait that long for an answer, or as long as they can.
-pub fn sandbox_resolv_conf(files: &ResolverFiles, patience: Option<Duration>) -> String {
+/// With `ask_timeout`, resolvers wait that long for an answer, or as long as they can.
+pub fn sandbox_resolv_conf(files: &ResolverFiles, ask_timeout: Option<Duration>) -> String {
     let mut text = format!(
         "nameserver 127.0.0.1\noptions edns0 ndots:{}\n",
         parse(files).ndots
     );
-    if let Some(patience) = patience {
+    if let Some(ask_timeout) = ask_timeout {
         // glibc waits at most 30 s a try, and musl 60 s in all.
         text += &format!(
             "options timeout:60 attempts:{}\n",
-            (patience.as_secs() / 30 + 1).clamp(2, 5)
+            (ask_timeout.as_secs() / 30 + 1).clamp(2, 5)
         );
     }
     let search: Vec<String> = search_list(files).into_iter().map(String::from).collect();

@@ -18,9 +18,9 @@ const LIFETIME_DAYS: u32 = 824;
 
 type Error = Box<dyn std::error::Error>;
 
-pub struct Authority(CertifiedIssuer<'static, KeyPair>);
+pub struct CertificateAuthority(CertifiedIssuer<'static, KeyPair>);
 
-impl Authority {
+impl CertificateAuthority {
     pub fn new<'a>(run: &str, names: impl Iterator<Item = &'a Name>) -> Result<Self, Error> {
         let mut params = params(&format!("fence run {run}"))?;
         params.is_ca = IsCa::Ca(BasicConstraints::Constrained(0));
@@ -81,9 +81,9 @@ mod tests {
     use super::*;
 
     #[test]
-    fn the_authority_cannot_vouch_for_another_name() {
+    fn the_ca_cannot_vouch_for_another_name() {
         let [own, other] = ["a.test", "b.test"].map(|name| Name::parse(name).unwrap());
-        let authority = Authority::new("1", [&own].into_iter()).unwrap();
+        let authority = CertificateAuthority::new("1", [&own].into_iter()).unwrap();
         let mut roots = rustls::RootCertStore::empty();
         roots.add(authority.0.der().clone()).unwrap();
         let algorithms = super::super::provider().signature_verification_algorithms;

@@ -10,15 +10,14 @@ use std::os::fd::{AsRawFd, RawFd};
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
-use fence_core::policy::Permit;
+use fence_core::judge::Dial;
 use fence_core::verdict::Reason;
 use tokio::sync::Notify;
 use tokio::task::yield_now;
 
 use super::stream::Traffic;
 use super::tcp;
-use crate::state::lock;
-use crate::turns::catch_up;
+use crate::runtime::{catch_up, lock};
 
 const MAX_CONNECTIONS: usize = 16_384;
 /// Kept from connections, for look-ups, pipes and the control socket.
@@ -44,7 +43,7 @@ struct Server {
     /// A number, not a copy: a copy would keep the socket open past its relay's close.
     socket: RawFd,
     /// None for a published port's client, which no rule let in.
-    permit: Option<Permit>,
+    dial: Option<Dial>,
     traffic: Arc<Traffic>,
 }
 
@@ -90,13 +89,9 @@ impl OpenConnections {
     }
 
     /// Returns how many there were, once they have ended.
-    pub async fn cut(&self, is_due: impl Fn(&Permit) -> bool) -> usize {
-        self.cut_where(|server| {
-            server
-                .and_then(|it| it.permit.as_ref())
-                .is_some_and(&is_due)
-        })
-        .await
+    pub async fn cut(&self, is_due: impl Fn(&Dial) -> bool) -> usize {
+        self.cut_where(|server| server.and_then(|it| it.dial.as_ref()).is_some_and(&is_due))
+            .await
     }
 
     /// Returns how many were cut short with the command's data still on its way.
@@ -161,15 +156,15 @@ impl OpenConnections {
 impl Server {
     /// A datagram leaves as it comes.
     fn has_sent_all(&self) -> bool {
-        self.permit.as_ref().is_some_and(Permit::is_udp) || tcp::has_sent_fin(self.socket)
+        self.dial.as_ref().is_some_and(|dial| dial.is_udp()) || tcp::has_sent_fin(self.socket)
     }
 }
 
 impl Entry<'_> {
-    pub fn connected(&self, server: &impl AsRawFd, permit: Option<Permit>, traffic: Arc<Traffic>) {
+    pub fn connected(&self, server: &impl AsRawFd, dial: Option<Dial>, traffic: Arc<Traffic>) {
         let server = Server {
             socket: server.as_raw_fd(),
-            permit,
+            dial,
             traffic,
         };
         self.set(Some(server));

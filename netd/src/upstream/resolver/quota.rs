@@ -7,7 +7,7 @@ use fence_core::policy::Listed;
 use fence_core::verdict::RuleText;
 use tokio::sync::Semaphore;
 
-use crate::state::lock;
+use crate::runtime::lock;
 
 const MAX_ASKING: usize = 128;
 /// For all rules together: half of what the DNS server takes at once.

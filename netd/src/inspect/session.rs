@@ -22,14 +22,13 @@ use tokio::sync::{Mutex, Notify};
 use tokio::time::{sleep, timeout};
 use tokio_rustls::{LazyConfigAcceptor, TlsConnector};
 
+use super::adapter::Adapter;
 use super::exchange::{Exchanges, OVERLOADED, Upstream};
 use super::slots::Turn;
 use super::tasks::{Owner, Tasks};
-use super::wire::Wire;
 use super::{Inspector, Site};
-use crate::gate::route::Connection;
 use crate::gate::stream::{self, Failure, HEAD_TIME, Route, Unread};
-use crate::gate::tcp;
+use crate::gate::{Connection, Inspect, tcp};
 use crate::state::State;
 
 const H2: &[u8] = b"h2";
@@ -48,62 +47,58 @@ const UPLOAD_WINDOW: u32 = 256 << 10;
 /// A server that takes nothing of an upload for this long has stalled.
 const STALL_TIME: Duration = Duration::from_secs(5);
 
-type Raw = Wire<BufReader<TcpStream>>;
+type Raw = Adapter<BufReader<TcpStream>>;
 type Client = tokio_rustls::server::TlsStream<Raw>;
 type Server = tokio_rustls::client::TlsStream<Raw>;
 
-pub async fn serve(
-    inspector: &Inspector,
-    state: &Arc<State>,
-    connection: &Connection<'_>,
-    mut client: TcpStream,
-    Unread { name, bytes }: Unread,
-) {
-    let port = connection.port();
-    let site = &inspector.sites[&Inspected { name, port }];
-    let name = &site.host.name;
-    let session = Session {
-        inspector,
-        state,
-        site,
-        connection,
-    };
-    let turn = tokio::select! {
-        turn = site.slots.connection() => turn,
-        () = has_left(&client) => return,
-    };
-    let slot = match turn {
-        Turn::Served(slot) => slot,
-        Turn::Overloaded(_place) => {
-            return drop(timeout(HEAD_TIME, session.run(raw(client).after(bytes), None)).await);
+#[async_trait::async_trait]
+impl Inspect for Inspector {
+    async fn serve(&self, connection: &Connection<'_>, mut client: TcpStream, hello: Unread) {
+        let (Unread { name, bytes }, port) = (hello, connection.port());
+        let site = &self.sites[&Inspected { name, port }];
+        let name = &site.host.name;
+        let session = Session {
+            inspector: self,
+            site,
+            connection,
+        };
+        let turn = tokio::select! {
+            turn = site.slots.connection() => turn,
+            () = has_left(&client) => return,
+        };
+        let slot = match turn {
+            Turn::Served(slot) => slot,
+            Turn::Overloaded(_place) => {
+                return drop(timeout(HEAD_TIME, session.run(raw(client).after(bytes), None)).await);
+            }
+            Turn::Refused => {
+                connection.refuse(Some(name), Via::Tls, OVERLOADED).await;
+                return stream::reset(client);
+            }
+        };
+        let mut opening = pin!(connection.open(name, Via::Tls));
+        let opened = tokio::select! {
+            opened = &mut opening => opened,
+            () = has_left(&client) => {
+                drop((slot, client, bytes));
+                // The dial goes on, so that the user still learns why the host did not answer.
+                return drop(opening.await);
+            }
+        };
+        let server = match opened {
+            Ok(server) => server,
+            Err(Failure::Refused(_)) => {
+                return drop(client.write_all(&fence_core::hello::ACCESS_DENIED).await);
+            }
+            Err(Failure::Unreachable(_)) => return stream::reset(client),
+        };
+        let abandoned = session.abandoned(client.as_raw_fd(), server.as_raw_fd());
+        let server = raw(server).counted(connection.traffic());
+        tokio::select! {
+            biased;
+            () = session.run(raw(client).after(bytes), Some(server)) => {}
+            () = abandoned => {}
         }
-        Turn::Refused => {
-            connection.refuse(Some(name), Via::Tls, OVERLOADED).await;
-            return stream::reset(client);
-        }
-    };
-    let mut opening = pin!(connection.open(name, Via::Tls));
-    let opened = tokio::select! {
-        opened = &mut opening => opened,
-        () = has_left(&client) => {
-            drop((slot, client, bytes));
-            // The dial goes on, so that the user still learns why the host did not answer.
-            return drop(opening.await);
-        }
-    };
-    let server = match opened {
-        Ok(server) => server,
-        Err(Failure::Refused(_)) => {
-            return drop(client.write_all(&fence_core::hello::ACCESS_DENIED).await);
-        }
-        Err(Failure::Unreachable(_)) => return stream::reset(client),
-    };
-    let abandoned = session.abandoned(client.as_raw_fd(), server.as_raw_fd());
-    let server = raw(server).counted(connection.traffic());
-    tokio::select! {
-        biased;
-        () = session.run(raw(client).after(bytes), Some(server)) => {}
-        () = abandoned => {}
     }
 }
 
@@ -115,7 +110,6 @@ async fn has_left(client: &TcpStream) {
 
 struct Session<'a> {
     inspector: &'a Inspector,
-    state: &'a Arc<State>,
     site: &'a Arc<Site>,
     connection: &'a Connection<'a>,
 }
@@ -125,7 +119,7 @@ impl Session<'_> {
     async fn run(&self, client: Raw, server: Option<Raw>) {
         let (client, server) = match self.shake_hands(client, server).await {
             Ok(both) => both,
-            Err(error) => return explain(self.state, self.site, &error),
+            Err(error) => return explain(self.connection.state, self.site, &error),
         };
         let (tasks, closing) = (Owner::new(), Arc::new(Notify::new()));
         let is_h2 = client.get_ref().1.alpn_protocol() == Some(H2);
@@ -136,9 +130,9 @@ impl Session<'_> {
         };
         let exchanges = Arc::new(Exchanges {
             program: self.connection.program().await,
-            state: self.state.clone(),
+            state: self.connection.state.clone(),
             site: self.site.clone(),
-            flow: self.connection.flow(),
+            flow: self.connection.flow,
             upstream,
             tasks: tasks.0.clone(),
             tunnel: Default::default(),
@@ -168,7 +162,7 @@ impl Session<'_> {
             let connected = timeout(HEAD_TIME, connecting).await;
             (connected.unwrap_or_else(|late| Err(late.into()))).map_err(|error| {
                 let cause = upstream_fault(&error);
-                self.connection.complain(cause.clone());
+                self.connection.report_failure(cause.clone());
                 Upstream::Unusable(cause)
             })
         };
@@ -202,7 +196,7 @@ impl Session<'_> {
 
 fn raw(stream: TcpStream) -> Raw {
     let _ = stream.set_nodelay(true);
-    Wire::new(BufReader::with_capacity(READ_BUFFER, stream))
+    Adapter::new(BufReader::with_capacity(READ_BUFFER, stream))
 }
 
 fn tls_error(error: &io::Error) -> Option<&rustls::Error> {
@@ -234,7 +228,7 @@ async fn converse(
     tasks: &Tasks,
     closing: Arc<Notify>,
 ) -> hyper::Result<Upstream> {
-    let server = TokioIo::new(Wire::new(server));
+    let server = TokioIo::new(Adapter::new(server));
     if is_h2 {
         let (sender, driver) = client::conn::http2::Builder::new(tasks.clone())
             .initial_stream_window_size(DOWNLOAD_WINDOW)

@@ -3,19 +3,18 @@
 use std::io;
 use std::os::fd::{AsRawFd, OwnedFd};
 use std::sync::Arc;
-use std::time::Duration;
 
+use fence_protocol::control::{MAX_MESSAGE, PATIENCE, Request, Response, line};
 use rustix::process::{Pid, PidfdFlags, getpid, pidfd_open};
 use tokio::io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader};
 use tokio::net::{UnixListener, UnixStream};
 use tokio::time::timeout;
 
 use crate::gate::Gate;
-pub use crate::protocol::control::{Decision, Question, QuestionState, Request, Response};
-use crate::protocol::control::{MAX_MESSAGE, PATIENCE, line};
+use crate::runtime::PAUSE_AFTER_ERROR;
 use crate::state::State;
 
-pub(crate) fn serve(listener: OwnedFd, state: Arc<State>, gate: Gate) -> io::Result<()> {
+pub fn serve(listener: OwnedFd, state: Arc<State>, gate: Gate) -> io::Result<()> {
     let listener = UnixListener::from_std(listener.into())?;
     tokio::spawn(async move {
         loop {
@@ -26,7 +25,7 @@ pub(crate) fn serve(listener: OwnedFd, state: Arc<State>, gate: Gate) -> io::Res
                         converse(stream, state.clone(), gate.clone()),
                     ))
                 }
-                Err(_) => tokio::time::sleep(Duration::from_millis(20)).await,
+                Err(_) => tokio::time::sleep(PAUSE_AFTER_ERROR).await,
             }
         }
     });
@@ -85,7 +84,9 @@ async fn answer(request: Request, state: &State, gate: &Gate) -> Result<Response
             let cut = gate.cut_denied().await;
             added.map(|()| Response::Added { cut })?
         }
-        Request::Why { target } => Response::Why(state.explain(&target, &state.host.addresses())?),
+        Request::Why { target } => {
+            Response::Why(state.explain(&target, &state.upstream.host.addresses())?)
+        }
         Request::Policy => Response::Policy {
             rules: policy.rules().to_vec(),
             options: policy.options(),

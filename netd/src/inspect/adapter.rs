@@ -10,7 +10,7 @@ use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 
 use crate::gate::stream::Traffic;
 
-pub struct Wire<T> {
+pub struct Adapter<T> {
     stream: T,
     unread: Bytes,
     traffic: Option<Arc<Traffic>>,
@@ -18,7 +18,7 @@ pub struct Wire<T> {
     fault: Option<io::Error>,
 }
 
-impl<T> Wire<T> {
+impl<T> Adapter<T> {
     /// An end without TLS's `close_notify` reads as an ordinary one, as it does to most clients.
     pub fn new(stream: T) -> Self {
         Self {
@@ -51,7 +51,7 @@ impl<T> Wire<T> {
     }
 }
 
-impl<T: AsyncRead + Unpin> AsyncRead for Wire<T> {
+impl<T: AsyncRead + Unpin> AsyncRead for Adapter<T> {
     fn poll_read(
         mut self: Pin<&mut Self>,
         context: &mut Context<'_>,
@@ -88,7 +88,7 @@ impl<T: AsyncRead + Unpin> AsyncRead for Wire<T> {
     }
 }
 
-impl<T: AsyncWrite + Unpin> AsyncWrite for Wire<T> {
+impl<T: AsyncWrite + Unpin> AsyncWrite for Adapter<T> {
     fn poll_write(
         self: Pin<&mut Self>,
         context: &mut Context<'_>,

@@ -4,7 +4,7 @@ use std::sync::{Arc, Mutex};
 
 use tokio::task::JoinSet;
 
-use crate::state::lock;
+use crate::runtime::lock;
 
 #[derive(Clone)]
 pub struct Tasks(Arc<Mutex<Option<JoinSet<()>>>>);

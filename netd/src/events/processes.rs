@@ -14,11 +14,11 @@ use fence_init::channel::Channel;
 use fence_init::inquiry::{Finding, Flow, Inquiry, Process, Subject};
 use tokio::sync::oneshot;
 
-use crate::budget::Budget;
-use crate::state::lock;
+use super::rate::RateLimit;
+use crate::runtime::lock;
 
 const MAX_QUEUED: usize = 1024;
-const PATIENCE: Duration = Duration::from_millis(500);
+const TIMEOUT: Duration = Duration::from_millis(500);
 /// Each look-up reads /proc. A flood goes unnamed, and at full speed.
 const ALLOWED_A_SECOND: u32 = 50;
 const REFUSED_A_SECOND: u32 = 200;
@@ -28,11 +28,11 @@ const SLOW: Duration = Duration::from_millis(5);
 const REST: u32 = 10;
 const MAX_REMEMBERED: usize = 16_384;
 
-pub struct Programs {
+pub struct Processes {
     queue: mpsc::SyncSender<(Inquiry, oneshot::Sender<Finding>)>,
     /// None when every program is to be named.
-    allowed: Option<Mutex<Budget>>,
-    refused: Mutex<Budget>,
+    allowed: Option<Mutex<RateLimit>>,
+    refused: Mutex<RateLimit>,
     rest_until: Arc<Mutex<Instant>>,
     memory: Mutex<Memory>,
     /// Counts those who wait for a finding.
@@ -47,34 +47,34 @@ struct Memory {
     names: HashMap<(i32, IpAddr), Name>,
 }
 
-pub fn shown(process: Option<&Process>) -> Option<String> {
+pub fn program_name(process: Option<&Process>) -> Option<String> {
     process.map(|process| printable(&process.name))
 }
 
-impl Programs {
+impl Processes {
     /// Also returns init's end of the connection.
     pub fn start(name_every_program: bool) -> io::Result<(Self, OwnedFd)> {
         let (init, theirs) = Channel::<Inquiry, Finding>::pair()?;
-        let (queue, inquiries) =
+        let (queue, lookups) =
             mpsc::sync_channel::<(Inquiry, oneshot::Sender<Finding>)>(MAX_QUEUED);
         let rest_until = Arc::new(Mutex::new(Instant::now()));
         let rest = rest_until.clone();
         std::thread::Builder::new().spawn(move || {
-            for (inquiry, reply) in inquiries.iter().filter(|(_, reply)| !reply.is_closed()) {
-                let finding: io::Result<Finding> = init.send(&inquiry).and_then(|()| init.recv());
+            for (lookup, reply) in lookups.iter().filter(|(_, reply)| !reply.is_closed()) {
+                let finding: io::Result<Finding> = init.send(&lookup).and_then(|()| init.recv());
                 let finding = finding.unwrap_or_default();
                 if finding.cost >= SLOW {
-                    *lock(&rest) = Instant::now() + finding.cost.min(PATIENCE) * REST;
+                    *lock(&rest) = Instant::now() + finding.cost.min(TIMEOUT) * REST;
                 }
                 let _ = reply.send(finding);
             }
         })?;
-        let allowed = (!name_every_program).then(|| Mutex::new(Budget::new(ALLOWED_A_SECOND)));
+        let allowed = (!name_every_program).then(|| Mutex::new(RateLimit::new(ALLOWED_A_SECOND)));
         Ok((
             Self {
                 queue,
                 allowed,
-                refused: Mutex::new(Budget::new(REFUSED_A_SECOND)),
+                refused: Mutex::new(RateLimit::new(REFUSED_A_SECOND)),
                 rest_until,
                 memory: Mutex::default(),
                 waiting: Arc::default(),
@@ -83,13 +83,13 @@ impl Programs {
         ))
     }
 
-    /// The inquiry starts at once, so it can run beside a look-up or a dial.
+    /// The look-up starts at once, so it can run beside a DNS query or a dial.
     pub fn identify(&self, flow: Flow) -> impl Future<Output = Option<Process>> + use<> {
         let wanted = self
             .allowed
             .as_ref()
             .is_none_or(|budget| *lock(&self.rest_until) <= Instant::now() && lock(budget).spend());
-        let finding = self.inquire(wanted, Subject::Socket(flow), None);
+        let finding = self.look_up(wanted, Subject::Socket(flow), None);
         async { finding.await.process }
     }
 
@@ -99,10 +99,20 @@ impl Programs {
         about: Subject,
         line: Option<String>,
     ) -> impl Future<Output = Finding> + use<> {
-        self.inquire(lock(&self.refused).spend(), about, line)
+        self.look_up(lock(&self.refused).spend(), about, line)
     }
 
-    fn inquire(
+    /// For a refusal that the process is not yet to be told of.
+    pub async fn name_refused(&self, flow: Flow) -> Option<String> {
+        program_name(
+            self.tell(Subject::Socket(flow), None)
+                .await
+                .process
+                .as_ref(),
+        )
+    }
+
+    fn look_up(
         &self,
         wanted: bool,
         about: Subject,
@@ -117,7 +127,7 @@ impl Programs {
             let Some((finding, _waiting)) = asked else {
                 return Finding::default();
             };
-            Box::pin(tokio::time::timeout(PATIENCE, finding))
+            Box::pin(tokio::time::timeout(TIMEOUT, finding))
                 .await
                 .ok()
                 .and_then(Result::ok)

@@ -4,12 +4,13 @@ use std::sync::Mutex;
 use std::time::Duration;
 
 use fence_core::rule::Rule;
-use fence_core::verdict::{Reason, Refusal, Via};
+use fence_core::runtime_rules::rules_to_ask;
+use fence_core::verdict::Refusal;
+use fence_protocol::control::{Question, QuestionState};
 use tokio::sync::watch;
 use tokio::time::{Instant, timeout_at};
 
-use crate::control::{Question, QuestionState};
-use crate::state::lock;
+use crate::runtime::lock;
 
 /// Beyond these, a destination is refused as it would be without `--ask`.
 const MAX_QUESTIONS: usize = 256;
@@ -18,7 +19,7 @@ const MAX_WAITERS: usize = 512;
 const WATCHED_FOR: Duration = Duration::from_secs(3);
 
 pub struct Questions {
-    patience: Option<Duration>,
+    ask_timeout: Option<Duration>,
     table: Mutex<Table>,
 }
 
@@ -52,29 +53,24 @@ impl Wait {
 }
 
 impl Questions {
-    pub fn new(patience: Option<Duration>) -> Self {
+    pub fn new(ask_timeout: Option<Duration>) -> Self {
         Self {
-            patience,
+            ask_timeout,
             table: Mutex::default(),
         }
     }
 
     pub fn is_asking(&self) -> bool {
-        self.patience.is_some()
+        self.ask_timeout.is_some()
     }
 
     /// Nothing, if the refusal stands without asking.
     pub fn ask(&self, refusal: &Refusal, program: Option<String>) -> Option<Wait> {
-        let (patience, rules) = (self.patience?, rules_for(refusal)?);
+        let (ask_timeout, rules) = (self.ask_timeout?, rules_to_ask(refusal)?);
         let now = Instant::now();
         let table = &mut *lock(&self.table);
-        if table
-            .open
-            .iter()
-            .map(|open| open.settled.receiver_count())
-            .sum::<usize>()
-            >= MAX_WAITERS
-        {
+        let waiters = table.open.iter().map(|open| open.settled.receiver_count());
+        if waiters.sum::<usize>() >= MAX_WAITERS {
             return None;
         }
         let known = table
@@ -98,7 +94,7 @@ impl Questions {
             table.open.push(Open {
                 question,
                 refusal: refusal.clone(),
-                deadline: now + patience,
+                deadline: now + ask_timeout,
                 settled: watch::Sender::new(()),
             });
         }
@@ -110,7 +106,7 @@ impl Questions {
             if open.question.state == QuestionState::Declined || !watched {
                 return None;
             }
-            open.deadline = now + patience;
+            open.deadline = now + ask_timeout;
         }
         Some(Wait {
             is_new: known.is_none(),
@@ -163,17 +159,4 @@ impl Questions {
     pub fn close(&self) {
         self.drop_decided(|_| false);
     }
-}
-
-/// The narrowest rules for a destination that is merely unlisted.
-fn rules_for(refusal: &Refusal) -> Option<Vec<Rule>> {
-    let texts = match (&refusal.reason, refusal.via, &refusal.name) {
-        // The port is not known yet. Any but these two is a question of its own.
-        (Reason::Unlisted, Via::Dns, Some(name)) => {
-            vec![format!("https://{name}"), format!("http://{name}")]
-        }
-        (Reason::Unlisted | Reason::Port, ..) => vec![refusal.suggestion()?],
-        _ => return None,
-    };
-    texts.iter().map(|text| Rule::parse(text).ok()).collect()
 }

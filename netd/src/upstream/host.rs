@@ -11,11 +11,12 @@ use nix::sys::socket::{
     self, AddressFamily, MsgFlags, NetlinkAddr, SockFlag, SockProtocol, SockType,
 };
 
-use crate::state::lock;
-use crate::wired;
+use super::Sockets;
+use crate::runtime::lock;
 
 pub struct HostNetwork {
     changes: OwnedFd,
+    sockets: Arc<Sockets>,
     /// The host's, where netd is in a container.
     others: Vec<IpAddr>,
     known: Mutex<Known>,
@@ -29,7 +30,7 @@ struct Known {
 }
 
 impl HostNetwork {
-    pub fn watch(others: Vec<IpAddr>) -> io::Result<Self> {
+    pub fn watch(others: Vec<IpAddr>, sockets: Arc<Sockets>) -> io::Result<Self> {
         let flags = SockFlag::SOCK_CLOEXEC | SockFlag::SOCK_NONBLOCK;
         let changes = socket::socket(
             AddressFamily::Netlink,
@@ -41,6 +42,7 @@ impl HostNetwork {
         socket::bind(changes.as_raw_fd(), &NetlinkAddr::new(0, groups as u32))?;
         Ok(Self {
             changes,
+            sockets,
             known: Mutex::new(Known::now(&others)?),
             others,
         })
@@ -52,7 +54,7 @@ impl HostNetwork {
 
     pub fn has_ipv6(&self) -> bool {
         // With a link, the namespace's own routes decide.
-        wired::mode().is_some() || self.known().has_ipv6
+        self.sockets.is_attached() || self.known().has_ipv6
     }
 
     /// Asks the kernel for news first, so a new address is guarded from its first moment.
@@ -76,7 +78,7 @@ impl HostNetwork {
         // Connecting a UDP socket looks up the route and sends nothing.
         let target = SocketAddr::new(addr, 9);
         addr.is_ipv4()
-            || wired::socket(target, socket2::Type::DGRAM)
+            || (self.sockets.open(target, socket2::Type::DGRAM))
                 .and_then(|probe| probe.connect(&target.into()))
                 .is_ok()
     }

@@ -3,30 +3,28 @@
 //! One connection of the client's is one of ours to the server, in the same version of
 //! HTTP. So nothing is pooled, retried or translated, and each end sees the other's close.
 
-mod authority;
+mod adapter;
+mod ca;
 mod exchange;
 mod reply;
-mod request;
 mod session;
 mod slots;
 mod tasks;
-mod wire;
 
 use std::collections::HashMap;
 use std::sync::Arc;
 
 use fence_core::inspected::Inspected;
-use fence_core::secret::{Echoes, Secret};
+use fence_core::judge;
+use fence_protocol::Inspection;
 use rustls::crypto::{CryptoProvider, ring};
 use rustls::pki_types::CertificateDer;
 use rustls::pki_types::pem::PemObject;
 use rustls::sign::SingleCertAndKey;
 use rustls::{CipherSuite, ClientConfig, RootCertStore, ServerConfig};
 
-use self::authority::Authority;
-pub use self::session::serve;
+use self::ca::CertificateAuthority;
 use self::slots::Slots;
-use crate::protocol::Inspection;
 
 pub struct Inspector {
     sites: HashMap<Inspected, Arc<Site>>,
@@ -37,26 +35,19 @@ struct Site {
     host: Inspected,
     tls: ServerConfig,
     slots: Slots,
-    secrets: Vec<Secret>,
-    /// Set if there are secrets.
-    echoes: Option<Arc<Echoes>>,
+    rules: judge::Site,
 }
 
 impl Inspector {
-    /// Also returns the authority's certificate, as PEM.
+    /// Also returns the CA certificate, as PEM.
     pub fn new(
         run: &str,
         inspection: &Inspection,
     ) -> Result<(Self, String), Box<dyn std::error::Error>> {
-        let authority = Authority::new(run, inspection.hosts.iter().map(|host| &host.name))?;
+        let ca = CertificateAuthority::new(run, inspection.hosts.iter().map(|host| &host.name))?;
         let (mut sites, slots) = (HashMap::new(), Slots::sharing());
         for host in &inspection.hosts {
-            let certificate = SingleCertAndKey::from(authority.certify(&host.name)?);
-            let own = inspection
-                .secrets
-                .iter()
-                .filter(|it| it.binding.host == *host);
-            let secrets: Vec<_> = own.cloned().collect();
+            let certificate = SingleCertAndKey::from(ca.certify(&host.name)?);
             let mut tls = ServerConfig::builder_with_provider(provider())
                 .with_safe_default_protocol_versions()?
                 .with_no_client_auth()
@@ -67,8 +58,7 @@ impl Inspector {
                 host: host.clone(),
                 tls,
                 slots: slots(),
-                echoes: (!secrets.is_empty()).then(|| Arc::new(Echoes::new(&secrets))),
-                secrets,
+                rules: judge::Site::new(host.clone(), &inspection.secrets),
             };
             sites.insert(host.clone(), Arc::new(site));
         }
@@ -82,7 +72,7 @@ impl Inspector {
                 .with_root_certificates(roots)
                 .with_no_client_auth(),
         };
-        Ok((inspector, authority.pem()))
+        Ok((inspector, ca.pem()))
     }
 }
 

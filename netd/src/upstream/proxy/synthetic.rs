@@ -5,20 +5,18 @@ use std::collections::HashMap;
 use std::net::IpAddr;
 
 use fence_core::name::Name;
-use fence_core::proxy::STAND_INS;
-
-pub const TOO_MANY: &str = "the run has looked up 65,534 names through the proxy";
+use fence_core::proxy::SYNTHETIC;
 
 /// No address is given twice: a client may keep one for as long as it lives.
 #[derive(Default)]
-pub struct StandIns(HashMap<Name, IpAddr>);
+pub struct SyntheticAddresses(HashMap<Name, IpAddr>);
 
-impl StandIns {
+impl SyntheticAddresses {
     pub fn of(&mut self, name: &Name) -> Option<IpAddr> {
         if let Some(addr) = self.0.get(name) {
             return Some(*addr);
         }
-        let addr = STAND_INS.hosts().nth(self.0.len())?.into();
+        let addr = SYNTHETIC.hosts().nth(self.0.len())?.into();
         self.0.insert(name.clone(), addr);
         Some(addr)
     }
@@ -30,7 +28,7 @@ mod tests {
 
     #[test]
     fn each_name_keeps_an_address_of_its_own_until_none_is_left() {
-        let mut table = StandIns::default();
+        let mut table = SyntheticAddresses::default();
         let mut of = |index: u32| table.of(&Name::parse(&format!("n{index}.test")).unwrap());
         let given: std::collections::HashSet<_> = (0..70_000).filter_map(&mut of).collect();
         assert_eq!(given.len(), 65_534);

@@ -2,6 +2,7 @@
 
 use std::sync::{Arc, Mutex};
 
+use fence_core::judge::{asked, has_token};
 use fence_core::request::{Action, Asked};
 use fence_core::secret::Echoes;
 use fence_core::text::printable;
@@ -16,13 +17,14 @@ use hyper::upgrade::{self, OnUpgrade};
 use hyper::{Request, Response, StatusCode, Version};
 use tokio::time::timeout;
 
+use super::Site;
 use super::reply::{self, Body};
 use super::slots::Slot;
 use super::tasks::Tasks;
-use super::{Site, request};
 use crate::events::{Code, Event, Kind, Protocol};
 use crate::gate::stream::HEAD_TIME;
-use crate::state::{State, lock};
+use crate::runtime::lock;
+use crate::state::State;
 
 /// Of a method or a path, in an event.
 const MAX_LOGGED: usize = 1024;
@@ -76,17 +78,10 @@ impl Exchanges {
         request: Request<Incoming>,
     ) -> Result<Response<Body>, Error> {
         let (mut head, body) = request.into_parts();
-        let asked = request::asked(&head);
+        let asked = asked(&head);
         let event = self.event(&asked, head.uri.path(), head.version);
-        // HTTP/2 may end a request with an empty frame, and has no such ambiguity.
-        let has_body = !body.is_end_stream() && head.version < Version::HTTP_2;
-        let passed = request::pass(
-            &mut head,
-            has_body,
-            &asked,
-            &self.site,
-            &self.state.policy(),
-        );
+        let (policy, has_body) = (self.state.policy(), !body.is_end_stream());
+        let passed = self.site.rules.judge(&policy, &mut head, has_body);
         let slot = (self.site.slots.request()).filter(|_| !self.is_overloaded());
         let (passed, slot) = match passed.and_then(|it| Ok((it, slot.ok_or(OVERLOADED)?))) {
             Ok((passed, slot)) => (passed, Arc::new(slot)),
@@ -107,7 +102,7 @@ impl Exchanges {
             Err(cause) => return Ok(self.bad_gateway(&mut pending, &cause)),
         };
         pending.1.status = Some(response.status().as_u16());
-        let is_websocket = request::has_token(response.headers(), header::UPGRADE, "websocket");
+        let is_websocket = has_token(response.headers(), header::UPGRADE, "websocket");
         self.set_tunnel(match (response.status(), upgrade) {
             (StatusCode::SWITCHING_PROTOCOLS, Some(client)) if is_websocket => {
                 Tunnel::Agreed(client, upgrade::on(&mut response), passed.echoes.clone())
@@ -164,13 +159,12 @@ impl Exchanges {
     }
 
     async fn refuse(self: Arc<Self>, reason: Reason, request: Event) -> Response<Body> {
-        let refusal = Refusal {
-            via: Via::Tls,
-            name: request.name.clone(),
-            addr: request.addr,
-            port: request.port,
+        let refusal = Refusal::at(
+            Via::Tls,
+            Some(&self.site.host.name),
+            self.flow.remote,
             reason,
-        };
+        );
         let mut response = reply::own(StatusCode::FORBIDDEN, refusal.for_program());
         if refusal.reason == OVERLOADED {
             *response.status_mut() = StatusCode::SERVICE_UNAVAILABLE;

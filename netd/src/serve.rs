@@ -1,0 +1,199 @@
+//! netd's life: confine itself, take the sandbox's sockets, serve them, and sum up.
+
+use std::os::fd::AsFd;
+use std::sync::Arc;
+use std::time::Duration;
+
+use fence_core::policy::Policy;
+use fence_init::Context;
+use fence_protocol::{Order, Report, Setup};
+use nix::sys::resource::{Resource, getrlimit, setrlimit};
+use tokio::sync::mpsc;
+
+use crate::dns::Dns;
+use crate::events::{Cli, Events, Processes};
+use crate::firewall::RefusalLog;
+use crate::gate::{Gate, Inside, Inspect};
+use crate::inspect::Inspector;
+use crate::state::State;
+use crate::upstream::{Sockets, Upstream};
+use crate::{confine, control, startup};
+
+const STARTING: &str = "starting netd";
+const TICK: Duration = Duration::from_millis(250);
+
+/// Serves one sandbox, until the cli says that it has ended, or goes away.
+pub fn serve(cli: Cli) -> bool {
+    let result = run(&cli);
+    if let Err(message) = &result {
+        let _ = cli.send(&Report::Failed(message.clone()));
+    }
+    result.is_ok()
+}
+
+fn run(cli: &Cli) -> Result<(), String> {
+    let (mut setup, descriptors, wired) = startup::take_setup(cli)?;
+    let mut descriptors = descriptors.into_iter();
+    let mut next = || {
+        descriptors
+            .next()
+            .ok_or("netd was given too few descriptors")
+    };
+    let (init, control, status_dir) = (startup::Init::new(next()?), next()?, next()?);
+    let sockets = match wired {
+        Some(mode) => Sockets::attached(mode, init.as_fd().try_clone_to_owned().context(STARTING)?),
+        None => Sockets::default(),
+    };
+    let listeners = startup::take_listeners(cli, &setup.published)?;
+    // Two descriptors a connection soon pass the usual soft limit.
+    let (_, descriptor_limit) = getrlimit(Resource::RLIMIT_NOFILE).context("reading limits")?;
+    let _ = setrlimit(Resource::RLIMIT_NOFILE, descriptor_limit, descriptor_limit);
+    // An inspector holds keys. In a pod that shares its processes, a root agent has netd's uid and
+    // no fewer capabilities. So: no core file, and no debugger of the same user.
+    if setup.inspection.is_some() || wired.is_some() {
+        nix::sys::prctl::set_dumpable(false).context("hiding netd")?;
+    }
+    let landlocked = confine::confine(status_dir.as_fd())?;
+    let inspector = start_inspecting(cli, &setup)?;
+
+    let runtime = tokio::runtime::Builder::new_current_thread()
+        .enable_all()
+        .build()
+        .context(STARTING)?;
+    let on_stdout = wired.is_some_and(|mode| mode.events_on_stdout);
+    let events = cli
+        .try_clone()
+        .and_then(|cli| {
+            Events::start(
+                cli,
+                &setup,
+                on_stdout,
+                status_dir,
+                descriptors.map(Into::into),
+            )
+        })
+        .context(STARTING)?;
+    if !landlocked {
+        events.notify(confine::NO_LANDLOCK.to_owned());
+    }
+    let mut orders = cli
+        .try_clone()
+        .and_then(|cli| listen_for_orders(cli, &events))
+        .context(STARTING)?;
+    let (processes, lookups) = Processes::start(setup.tracing).context(STARTING)?;
+    let inside = (!listeners.is_empty()).then(Inside::start);
+    let (inside, opener) = inside.transpose().context(STARTING)?.unzip();
+    let build = if setup.tracing {
+        Policy::tracing
+    } else {
+        Policy::new
+    };
+    let policy = build(std::mem::take(&mut setup.rules), setup.options)
+        .behind_proxy(setup.proxies.is_some())
+        .inspecting(setup.inspection.take().map_or(Vec::new(), |it| it.hosts));
+    events.show_policy(&policy);
+    let upstream = Upstream::new(&setup, sockets).context("reading the host's addresses")?;
+    let sandbox = match startup::load_firewall(&init, &policy, wired.is_some()) {
+        // The sandbox failed first, and the cli knows why.
+        Err(_) if init.is_closed() => return Ok(()),
+        sandbox => sandbox?,
+    };
+    let state = Arc::new(State::new(
+        &setup,
+        policy,
+        sandbox.sets,
+        upstream,
+        events,
+        processes,
+    )?);
+
+    runtime.block_on(async {
+        let dns = Dns::new(state.clone(), &setup.resolver, sandbox.ipv6);
+        let gate = Gate::new(state.clone(), inspector, descriptor_limit);
+        let shared = state.clone();
+        let refusals =
+            RefusalLog::serve(sandbox.refusal_log, move |it| shared.refused_by_kernel(it));
+        let refusals = refusals.context("reading NFLOG")?;
+        for sockets in sandbox.families {
+            dns.serve(sockets.dns_udp, sockets.dns_tcp)
+                .context("serving DNS")?;
+            gate.serve(sockets.gate).context("serving the gate")?;
+            gate.serve_udp(sockets.gate_udp, sockets.udp_replies)
+                .context("serving UDP")?;
+        }
+        for ((port, listener), inside) in listeners.into_iter().zip(inside.iter().cycle()) {
+            gate.publish(listener, port, inside.clone())
+                .context("publishing a port")?;
+        }
+        control::serve(control, state.clone(), gate.clone())
+            .context("serving the control socket")?;
+        state.events.started();
+        if let (Err(cause), false) = (
+            startup::send_ready(&init, lookups, opener),
+            init.is_closed(),
+        ) {
+            return Err(cause);
+        }
+
+        // If the cli has died, at any point, the network goes at once.
+        // With a link it always does, since the command lives on.
+        if until_the_end(&mut orders, &state, &dns).await && wired.is_none() {
+            state.questions.close();
+            tokio::select! {
+                () = gate.drain() => {}
+                _ = orders.recv() => {}
+            }
+        }
+        // With a link the command might never stop sending.
+        while refusals.read_some() && wired.is_none() {}
+        dns.finish().await;
+        state.events.summarise();
+        Ok::<_, String>(())
+    })?;
+    // Ends what is still open, which logs its totals.
+    drop(runtime);
+    state.events.finish(match orders.blocking_recv() {
+        Some(Order::Exit { code }) => Some(code),
+        _ => None,
+    });
+    Ok(())
+}
+
+fn start_inspecting(cli: &Cli, setup: &Setup) -> Result<Option<Arc<dyn Inspect>>, String> {
+    let Some(inspection) = &setup.inspection else {
+        return Ok(None);
+    };
+    let making = "making the run's certificate authority";
+    let (inspector, pem) = Inspector::new(&setup.run, inspection).context(making)?;
+    cli.send(&Report::Authority(pem)).context(making)?;
+    Ok(Some(Arc::new(inspector)))
+}
+
+/// Returns whether the cli is still there.
+async fn until_the_end(orders: &mut mpsc::Receiver<Order>, state: &State, dns: &Dns) -> bool {
+    let mut ticks = tokio::time::interval(TICK);
+    ticks.set_missed_tick_behavior(tokio::time::MissedTickBehavior::Delay);
+    loop {
+        tokio::select! {
+            order = orders.recv() => match order {
+                Some(Order::Resolver(files)) => state.upstream.resolver.reconfigure(&files),
+                order => return order.is_some(),
+            },
+            _ = ticks.tick() => {
+                dns.settle(false);
+                state.expire();
+                state.events.tick();
+            }
+        }
+    }
+}
+
+fn listen_for_orders(cli: Cli, events: &Events) -> std::io::Result<mpsc::Receiver<Order>> {
+    let (sender, orders) = mpsc::channel(1);
+    let filter = events.order_filter();
+    std::thread::Builder::new().spawn(move || {
+        let received = std::iter::from_fn(|| cli.recv_with().ok());
+        let _ = (received.filter_map(filter)).try_for_each(|order| sender.blocking_send(order));
+    })?;
+    Ok(orders)
+}
