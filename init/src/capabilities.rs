@@ -1,55 +1,40 @@
 //! The few capabilities that fence uses on the way to having none.
 
-use nix::errno::Errno;
-
-pub const SETPCAP: u32 = 8;
-pub const NET_BIND_SERVICE: u32 = 10;
-pub const NET_ADMIN: u32 = 12;
-pub const NET_RAW: u32 = 13;
-
-const VERSION_3: u32 = 0x2008_0522;
+use rustix::io::{Errno, Result};
+pub use rustix::thread::CapabilitySet;
+use rustix::thread::{self, CapabilitiesSecureBits as Bits, CapabilitySets};
 
 /// Keeps `held` and no others. With `across_exec` they are ambient too, which
 /// is the only kind that outlasts an exec by a user other than root.
-pub fn keep_only(held: &[u32], across_exec: bool) -> nix::Result<()> {
-    let mask: u32 = held.iter().map(|capability| 1 << capability).sum();
-    let header = [VERSION_3, 0];
+pub fn keep_only(held: CapabilitySet, across_exec: bool) -> Result<()> {
     // Emptying the inheritable set empties the ambient one too.
-    let effective_permitted_inheritable =
-        [[mask, mask, if across_exec { mask } else { 0 }], [0; 3]];
-    // SAFETY: both arrays have the layout of capset's structures, and outlive the call.
-    Errno::result(unsafe {
-        libc::syscall(libc::SYS_capset, &header, &effective_permitted_inheritable)
-    })?;
-    let raise = |&capability: &u32| {
-        prctl(
-            libc::PR_CAP_AMBIENT,
-            libc::PR_CAP_AMBIENT_RAISE as u32,
-            capability,
-        )
+    let inheritable = if across_exec {
+        held
+    } else {
+        CapabilitySet::empty()
     };
-    held.iter().filter(|_| across_exec).try_for_each(raise)
+    let sets = CapabilitySets {
+        effective: held,
+        permitted: held,
+        inheritable,
+    };
+    thread::set_capabilities(None, sets)?;
+    (inheritable.iter()).try_for_each(|it| thread::configure_capability_in_ambient_set(it, true))
 }
 
-pub fn empty_bounding_set() -> nix::Result<()> {
-    match (0..u64::BITS).try_for_each(|capability| prctl(libc::PR_CAPBSET_DROP, capability, 0)) {
-        // Past the last one that this kernel knows.
-        Err(Errno::EINVAL) => Ok(()),
+pub fn narrow_bounding_set(kept: CapabilitySet) -> Result<()> {
+    // By number, since this kernel may know more than rustix does.
+    let all = (0..u64::BITS).map(|bit| CapabilitySet::from_bits_retain(1 << bit));
+    let mut dropped = all.filter(|it| !kept.contains(*it));
+    match dropped.try_for_each(thread::remove_capability_from_bounding_set) {
+        // Past the last one that it knows.
+        Err(Errno::INVAL) => Ok(()),
         result => result,
     }
 }
 
 /// uid 0 stops being special, and capabilities change only when we say so.
-pub fn lock_securebits() -> nix::Result<()> {
-    let bits = libc::SECBIT_NOROOT
-        | libc::SECBIT_NOROOT_LOCKED
-        | libc::SECBIT_NO_SETUID_FIXUP
-        | libc::SECBIT_NO_SETUID_FIXUP_LOCKED;
-    prctl(libc::PR_SET_SECUREBITS, bits as u32, 0)
-}
-
-fn prctl(option: i32, first: u32, second: u32) -> nix::Result<()> {
-    let [first, second, unused] = [first, second, 0].map(libc::c_ulong::from);
-    // SAFETY: the options used here take integers only.
-    Errno::result(unsafe { libc::prctl(option, first, second, unused, unused) }).map(drop)
+pub fn lock_securebits() -> Result<()> {
+    let no_fixup = Bits::NO_SETUID_FIXUP | Bits::NO_SETUID_FIXUP_LOCKED;
+    thread::set_capabilities_secure_bits(Bits::NO_ROOT | Bits::NO_ROOT_LOCKED | no_fixup)
 }

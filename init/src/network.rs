@@ -57,15 +57,15 @@ pub(crate) fn with_handle<T>(
     })
 }
 
-/// Everything rests on there being no wire, so an engine's word for it is not enough.
+/// Everything rests on there being no link, so an engine's word for it is not enough.
 fn refuse_links() -> Result<(), String> {
     use nix::net::if_::InterfaceFlags;
     let mut interfaces = nix::ifaddrs::getifaddrs().context("listing the sandbox's links")?;
-    let wire = interfaces.find(|link| {
+    let found = interfaces.find(|link| {
         link.flags.contains(InterfaceFlags::IFF_UP)
             && !link.flags.contains(InterfaceFlags::IFF_LOOPBACK)
     });
-    match wire {
+    match found {
         Some(link) => Err(format!(
             "the sandbox has a network link ({})",
             link.interface_name

@@ -55,7 +55,8 @@ const ALLOWED: &[i64] = &[
 pub fn confine(status_dir: BorrowedFd<'_>) -> Result<bool, String> {
     // The status file is for the sandbox's user, who need not be ours.
     nix::sys::stat::umask(nix::sys::stat::Mode::from_bits_truncate(0o022));
-    capabilities::keep_only(&[], false).context("dropping netd's capabilities")?;
+    capabilities::keep_only(capabilities::CapabilitySet::empty(), false)
+        .context("dropping netd's capabilities")?;
     let status = landlock(status_dir).context("confining netd with Landlock")?;
     let filter = filter().context("building netd's seccomp filter")?;
     seccompiler::apply_filter(&filter).context("confining netd with seccomp")?;

@@ -6,6 +6,7 @@ use std::fs::{self, File};
 use std::io::{PipeReader, Read};
 use std::os::fd::OwnedFd;
 
+use fence_init::capabilities::CapabilitySet;
 use fence_init::channel::Channel;
 use fence_init::handover::{DIR, INIT_NAME};
 use fence_init::{Context, capabilities};
@@ -19,12 +20,10 @@ use crate::identity::Identity;
 use crate::spec::HOSTNAME;
 
 /// What init needs before it sheds them.
-const INIT_CAPABILITIES: [u32; 4] = [
-    capabilities::SETPCAP,
-    capabilities::NET_BIND_SERVICE,
-    capabilities::NET_ADMIN,
-    capabilities::NET_RAW,
-];
+const INIT_CAPABILITIES: CapabilitySet = CapabilitySet::SETPCAP
+    .union(CapabilitySet::NET_BIND_SERVICE)
+    .union(CapabilitySet::NET_ADMIN)
+    .union(CapabilitySet::NET_RAW);
 
 #[derive(Serialize, Deserialize)]
 pub enum Stage {
@@ -104,8 +103,7 @@ impl Child<'_> {
             .and_then(|()| unistd::dup2_stderr(&null))
             .context("connecting init")?;
         crate::wrapper::inherit_nothing().context("closing descriptors")?;
-        capabilities::keep_only(&INIT_CAPABILITIES, true)
-            .context("passing capabilities to init")?;
+        capabilities::keep_only(INIT_CAPABILITIES, true).context("passing capabilities to init")?;
         let path = CString::new(format!("{DIR}/{INIT_NAME}")).expect("a constant without NUL");
         crate::mount::restore_descriptor_limit().context("restoring the limit on open files")?;
         // No environment: /proc/1/environ would show it.

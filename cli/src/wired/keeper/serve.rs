@@ -140,7 +140,8 @@ fn hold(cli: &Cli, netd: OwnedFd, inbound: &[u16], table: Table) -> Result<(), S
             "{cause}\nport 53, and port {GATE_PORT} of the loopback, must be free, and {NEEDED}"
         )
     })?;
-    capabilities::keep_only(&[capabilities::NET_ADMIN], false).context("dropping capabilities")?;
+    capabilities::keep_only(capabilities::CapabilitySet::NET_ADMIN, false)
+        .context("dropping capabilities")?;
 
     let table = Arc::new(Mutex::new(table));
     let for_sockets = netd.try_clone().context("copying a descriptor")?;

@@ -3,19 +3,31 @@
 
 use std::fs::File;
 use std::io;
-use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::os::unix::process::CommandExt;
 use std::process;
 
 use fence_init::handover::{Spec, Stream};
 use fence_init::{Context, exit};
-use nix::errno::Errno;
 use nix::fcntl::{OFlag, open};
 use nix::sys::signal::SigSet;
 use nix::sys::stat::{Mode, umask};
 use nix::unistd::{self, Pid};
 
-use crate::Failure;
+/// Why init gave up, as the exit code that the caller should see.
+pub struct Failure {
+    pub code: u8,
+    pub message: String,
+}
+
+impl From<String> for Failure {
+    fn from(message: String) -> Self {
+        Self {
+            code: exit::NOT_ENFORCED,
+            message,
+        }
+    }
+}
 
 pub struct Streams {
     standard: Vec<OwnedFd>,
@@ -58,13 +70,12 @@ impl Streams {
 }
 
 /// Opens a pty, and makes it the controlling terminal of init's session.
-fn open_terminal() -> nix::Result<(OwnedFd, OwnedFd)> {
+fn open_terminal() -> io::Result<(OwnedFd, OwnedFd)> {
     let flags = OFlag::O_RDWR | OFlag::O_CLOEXEC;
     let master = nix::pty::posix_openpt(flags | OFlag::O_NOCTTY)?;
     nix::pty::unlockpt(&master)?;
     let slave = open(nix::pty::ptsname_r(&master)?.as_str(), flags, Mode::empty())?;
-    // SAFETY: takes an open descriptor and an integer.
-    Errno::result(unsafe { libc::ioctl(slave.as_raw_fd(), libc::TIOCSCTTY, 0) })?;
+    rustix::process::ioctl_tiocsctty(&slave)?;
     Ok((master.into(), slave))
 }
 

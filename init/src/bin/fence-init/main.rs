@@ -2,10 +2,10 @@
 
 mod command;
 mod image;
-mod informer;
 mod opener;
 mod owner;
 mod privilege;
+mod process_lookup;
 mod relay;
 mod seccomp;
 mod supervise;
@@ -16,30 +16,12 @@ use std::os::unix::net::UnixStream;
 use std::path::PathBuf;
 use std::process::ExitCode;
 
-use fence_init::channel::Channel;
 use fence_init::handover::{self, FromInit, FromNetd, Spec, ToInit, ToNetd};
 use fence_init::sockets::Sockets;
 use fence_init::{Context, exit, network, nfnetlink};
 
-use crate::command::Streams;
-
-type Cli = Channel<FromInit, ToInit>;
-type Netd = Channel<ToNetd, FromNetd>;
-
-/// Why init gave up, as the exit code that the caller should see.
-struct Failure {
-    code: u8,
-    message: String,
-}
-
-impl From<String> for Failure {
-    fn from(message: String) -> Self {
-        Self {
-            code: exit::NOT_ENFORCED,
-            message,
-        }
-    }
-}
+use crate::command::{Failure, Streams};
+use crate::supervise::{Cli, Netd};
 
 fn main() -> ExitCode {
     // Any other process is this binary as the sandbox's `fence` command.
@@ -93,8 +75,8 @@ fn run(cli: &Cli) -> Result<(u8, Option<i32>), Failure> {
 
     // These need capabilities.
     let ipv6 = network::configure(&spec.network)?;
-    let mut asks = raise_fence(&netd, &spec, ipv6)?.into_iter();
-    let inquiries = asks.next().ok_or_else(out_of_order)?;
+    let mut channels = set_up_firewall(&netd, &spec, ipv6)?.into_iter();
+    let lookups = channels.next().ok_or_else(out_of_order)?;
     if let Some(setup) = &spec.image {
         image::adjust(setup, spec.uid, spec.gid)?;
     }
@@ -113,22 +95,22 @@ fn run(cli: &Cli) -> Result<(u8, Option<i32>), Failure> {
 
     // Before the command exists, so that no signal of its own or for it is missed.
     let signals = supervise::take_signals()?;
-    let stderr = informer::identity(streams.stderr());
+    let stderr = process_lookup::identity(streams.stderr());
     let command = command::start(*spec, streams, foreground)?;
     // Only now, since starting the command forks.
-    asks.try_for_each(opener::start)?;
-    informer::start(inquiries, stderr);
+    channels.try_for_each(opener::start)?;
+    process_lookup::start(lookups, stderr);
     Ok(supervise::until_exit(&command, &signals, cli, &netd)?)
 }
 
-/// Hands netd its sockets and does as it says, until its word that the fence stands.
-fn raise_fence(netd: &Netd, spec: &Spec, ipv6: bool) -> Result<Vec<OwnedFd>, String> {
+/// Hands netd its sockets and does as it says, until it says that the network rules are in place.
+fn set_up_firewall(netd: &Netd, spec: &Spec, ipv6: bool) -> Result<Vec<OwnedFd>, String> {
     let sockets = Sockets::open(&spec.network, ipv6)?;
     netd.send_with(&ToNetd::Sockets { ipv6 }, &sockets.all())
         .context("handing sockets to netd")?;
     loop {
-        let (order, passed) = netd.recv_with().context("waiting for netd")?;
-        let sent = match order {
+        let (request, passed) = netd.recv_with().context("waiting for netd")?;
+        let sent = match request {
             FromNetd::Load(batches) => {
                 let load = |batch: &Vec<u8>| nfnetlink::transact(sockets.nftables.as_fd(), batch);
                 netd.send(&ToNetd::Loaded(batches.iter().try_for_each(load)))
@@ -144,5 +126,5 @@ fn raise_fence(netd: &Netd, spec: &Spec, ipv6: bool) -> Result<Vec<OwnedFd>, Str
 }
 
 fn out_of_order() -> Failure {
-    "the hand-over is out of order".to_owned().into()
+    "init got a start-up message out of order".to_owned().into()
 }

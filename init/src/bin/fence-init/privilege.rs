@@ -1,17 +1,25 @@
 //! Gives up privilege, for good.
 
+use fence_init::Context;
+use fence_init::capabilities::{self, CapabilitySet};
 use fence_init::handover::Spec;
-use fence_init::{Context, capabilities};
-use nix::errno::Errno;
 use nix::sys::prctl;
 use nix::unistd::{self, Gid, Uid};
 
 use crate::seccomp;
 
-/// All that a set-uid program can gain where `no_new_privileges` is off: CHOWN, DAC_OVERRIDE,
-/// FOWNER, FSETID, KILL, SETGID, SETUID, NET_BIND_SERVICE and AUDIT_WRITE. None reaches the
+/// All that a set-uid program can gain where `no_new_privileges` is off. None reaches the
 /// ruleset, a raw socket, a mount or another process's memory.
-const GAINABLE: [u32; 9] = [0, 1, 3, 4, 5, 6, 7, 10, 29];
+const GAINABLE: CapabilitySet = CapabilitySet::CHOWN
+    .union(CapabilitySet::DAC_OVERRIDE)
+    .union(CapabilitySet::FOWNER)
+    .union(CapabilitySet::FSETID)
+    .union(CapabilitySet::KILL)
+    .union(CapabilitySet::SETGID)
+    .union(CapabilitySet::SETUID)
+    .union(CapabilitySet::NET_BIND_SERVICE)
+    .union(CapabilitySet::AUDIT_WRITE);
+const NONE: CapabilitySet = CapabilitySet::empty();
 
 /// Closes this process's memory, environment and descriptors to the command,
 /// which will share its uid.
@@ -20,9 +28,9 @@ pub fn hide() -> Result<(), String> {
 }
 
 /// Becomes `uid` and `gid`, with no capability but `keep`, and no way to gain one.
-pub fn shed(uid: u32, gid: u32, keep: &[u32]) -> Result<(), String> {
+pub fn drop_to(uid: u32, gid: u32, keep: CapabilitySet) -> Result<(), String> {
     // Both need CAP_SETPCAP, so they come first.
-    capabilities::empty_bounding_set().context("emptying the capability bounding set")?;
+    capabilities::narrow_bounding_set(NONE).context("emptying the capability bounding set")?;
     capabilities::lock_securebits().context("locking the securebits")?;
     // Only in a container is init root; the native backend has changed user already.
     if unistd::geteuid().is_root() {
@@ -38,7 +46,7 @@ pub fn shed(uid: u32, gid: u32, keep: &[u32]) -> Result<(), String> {
 pub fn confine(spec: &Spec) -> Result<(), String> {
     // The native backend maps no root, so there nothing could be gained anyway.
     if spec.no_new_privileges || spec.image.is_none() {
-        shed(spec.uid, spec.gid, &[])?;
+        drop_to(spec.uid, spec.gid, NONE)?;
         return if spec.seccomp {
             seccomp::install()
         } else {
@@ -49,9 +57,9 @@ pub fn confine(spec: &Spec) -> Result<(), String> {
     if spec.seccomp {
         seccomp::install()?;
     }
-    narrow_bounding_set().context("narrowing the capability bounding set")?;
+    capabilities::narrow_bounding_set(GAINABLE).context("narrowing the capability bounding set")?;
     become_user(spec.uid, spec.gid)?;
-    capabilities::keep_only(&[], false).context("dropping capabilities")?;
+    capabilities::keep_only(NONE, false).context("dropping capabilities")?;
     hide()
 }
 
@@ -60,17 +68,4 @@ fn become_user(uid: u32, gid: u32) -> Result<(), String> {
     unistd::setgroups(&[]).context("dropping groups")?;
     unistd::setresgid(gid, gid, gid).context("changing group")?;
     unistd::setresuid(uid, uid, uid).context("changing user")
-}
-
-fn narrow_bounding_set() -> nix::Result<()> {
-    for capability in (0..u64::BITS).filter(|it| !GAINABLE.contains(it)) {
-        // SAFETY: takes integers only.
-        let status = unsafe { libc::prctl(libc::PR_CAPBSET_DROP, libc::c_ulong::from(capability)) };
-        match Errno::result(status) {
-            // Past the last one that this kernel knows.
-            Ok(_) | Err(Errno::EINVAL) => {}
-            Err(errno) => return Err(errno),
-        }
-    }
-    Ok(())
 }

@@ -8,6 +8,7 @@
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd, RawFd};
 
 use fence_init::Context;
+use fence_init::capabilities::CapabilitySet;
 use fence_init::channel::Channel;
 use fence_init::handover::{SetEdit, SetElement};
 use fence_init::nfnetlink::{Rejected, Request, transact};
@@ -45,7 +46,7 @@ pub fn start(
     }
     close_all_but([nftables.as_raw_fd(), netd.as_fd().as_raw_fd()]);
     let uid = if command_uid == UID { UID - 1 } else { UID };
-    if privilege::shed(uid, uid, &[fence_init::capabilities::NET_ADMIN])
+    if privilege::drop_to(uid, uid, CapabilitySet::NET_ADMIN)
         .and_then(|()| seccomp::install())
         .is_ok()
     {

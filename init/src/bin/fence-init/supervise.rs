@@ -2,16 +2,19 @@
 
 use std::os::fd::AsFd;
 
-use fence_init::channel::retry;
-use fence_init::handover::{FromInit, ToInit};
+use fence_init::channel::{Channel, retry};
+use fence_init::handover::{FromInit, FromNetd, ToInit, ToNetd};
 use fence_init::{Context, exit};
 use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
 use nix::sys::signal::SigSet;
 use nix::sys::signalfd::{SfdFlags, SignalFd};
 use nix::unistd::{self, Pid};
+use rustix::process::{WaitOptions, wait};
 
 use crate::command::Command;
-use crate::{Cli, Netd};
+
+pub type Cli = Channel<FromInit, ToInit>;
+pub type Netd = Channel<ToNetd, FromNetd>;
 
 pub fn take_signals() -> Result<SignalFd, String> {
     let all = SigSet::all();
@@ -35,7 +38,7 @@ pub fn until_exit(
             return Err("netd is gone, so the command was stopped".to_owned());
         }
         if from_cli {
-            obey(cli.recv().context("listening to fence")?, command);
+            handle(cli.recv().context("listening to fence")?, command);
         }
         if signalled && let Some(info) = signals.read_signal().context("reading a signal")? {
             let signal = info.ssi_signo as i32;
@@ -51,14 +54,14 @@ pub fn until_exit(
     }
 }
 
-fn obey(order: ToInit, command: &Command) {
+fn handle(request: ToInit, command: &Command) {
     // The command may have put a job of its own in the foreground.
     let foreground = command
         .terminal
         .as_ref()
         .and_then(|terminal| unistd::tcgetpgrp(terminal).ok());
     let job = foreground.filter(|group| group.as_raw() > 1);
-    match order {
+    match request {
         ToInit::Signal {
             signal,
             group: false,
@@ -77,7 +80,7 @@ fn obey(order: ToInit, command: &Command) {
     }
 }
 
-/// nix knows no real-time signals, so this and `reap` go to libc.
+/// Neither nix nor rustix sends real-time signals safely.
 fn send(target: i32, signal: i32) {
     // SAFETY: takes integers only.
     unsafe { libc::kill(target, signal) };
@@ -85,25 +88,16 @@ fn send(target: i32, signal: i32) {
 
 /// Returns the command's exit code and fatal signal, if it was among those that ended.
 fn reap(command: Pid, cli: &Cli) -> Option<(u8, Option<i32>)> {
-    loop {
-        let mut status = 0;
-        // SAFETY: `status` outlives the call.
-        let pid = unsafe { libc::waitpid(-1, &mut status, libc::WNOHANG | libc::WUNTRACED) };
-        if pid <= 0 {
-            return None;
-        } else if pid != command.as_raw() {
+    while let Ok(Some((pid, status))) = wait(WaitOptions::NOHANG | WaitOptions::UNTRACED) {
+        if pid.as_raw_pid() != command.as_raw() {
             continue;
-        } else if libc::WIFSTOPPED(status) {
-            let _ = cli.send(&FromInit::Stopped {
-                signal: libc::WSTOPSIG(status),
-            });
-        } else if libc::WIFSIGNALED(status) {
-            return Some((
-                exit::by_signal(libc::WTERMSIG(status)),
-                Some(libc::WTERMSIG(status)),
-            ));
+        } else if let Some(signal) = status.stopping_signal() {
+            let _ = cli.send(&FromInit::Stopped { signal });
+        } else if let Some(signal) = status.terminating_signal() {
+            return Some((exit::by_signal(signal), Some(signal)));
         } else {
-            return Some((libc::WEXITSTATUS(status) as u8, None));
+            return Some((status.exit_status()? as u8, None));
         }
     }
+    None
 }

@@ -1,11 +1,11 @@
-//! Answers netd's inquiries, and writes refusals to the stderr of the process
+//! Finds the process behind a socket for netd, and writes refusals to the stderr of the process
 //! that was refused. It has a thread of its own, so that nothing the command
 //! does to its descriptors can keep init from seeing fence end.
 
 use std::collections::HashMap;
 use std::fs::{self, File};
 use std::io::{IsTerminal, Write};
-use std::os::fd::{AsFd, AsRawFd, BorrowedFd, FromRawFd, OwnedFd};
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
 use std::os::unix::fs::{FileTypeExt, OpenOptionsExt};
 use std::time::{Duration, Instant};
 
@@ -15,6 +15,7 @@ use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
 use nix::sys::socket::{MsgFlags, UnixAddr, getsockname, send};
 use nix::sys::termios::{LocalFlags, tcgetattr};
 use nix::time::ClockId;
+use rustix::process::{Pid, PidfdFlags, PidfdGetfdFlags, pidfd_getfd, pidfd_open};
 
 use crate::owner::{self, Owners};
 
@@ -31,7 +32,7 @@ pub fn identity(stream: BorrowedFd<'_>) -> Identity {
         .map(|stat| (stat.st_dev, stat.st_ino))
 }
 
-struct Informer {
+struct Notifier {
     /// The command's own stderr, which is also the user's.
     shared: Identity,
     /// By process, or by none for the shared stream, where a line stands once a run.
@@ -41,7 +42,7 @@ struct Informer {
 /// Refusals hold without it, so a failure to start is not the run's.
 pub fn start(connection: OwnedFd, shared: Identity) {
     let netd = Channel::<Finding, Inquiry>::new(connection);
-    let mut informer = Informer {
+    let mut notifier = Notifier {
         shared,
         told: HashMap::new(),
     };
@@ -57,7 +58,7 @@ pub fn start(connection: OwnedFd, shared: Identity) {
             let shown = process
                 .as_ref()
                 .zip(line)
-                .is_some_and(|(process, line)| informer.tell(process.pid, line, late));
+                .is_some_and(|(process, line)| notifier.tell(process.pid, line, late));
             let _ = netd.send(&Finding {
                 process,
                 shown,
@@ -72,7 +73,7 @@ fn processor_time() -> Duration {
     time.map(Duration::from).unwrap_or_default()
 }
 
-impl Informer {
+impl Notifier {
     /// Returns whether the line is on the shared stream.
     /// If it is `late`, fence has put it there already.
     fn tell(&mut self, pid: i32, line: String, late: bool) -> bool {
@@ -128,12 +129,9 @@ fn stderr_of(pid: i32) -> Option<File> {
 }
 
 fn take_descriptor(pid: i32, number: i32) -> Option<File> {
-    // SAFETY: a result that is not negative is a new descriptor, and ours alone.
-    let own = |fd: libc::c_long| (fd >= 0).then(|| unsafe { File::from_raw_fd(fd as i32) });
-    // SAFETY: takes integers only.
-    let process = own(unsafe { libc::syscall(libc::SYS_pidfd_open, pid, 0) })?;
-    // SAFETY: takes integers only.
-    own(unsafe { libc::syscall(libc::SYS_pidfd_getfd, process.as_raw_fd(), number, 0) })
+    let process = pidfd_open(Pid::from_raw(pid)?, PidfdFlags::empty()).ok()?;
+    let taken = pidfd_getfd(process, number, PidfdGetfdFlags::empty());
+    taken.ok().map(File::from)
 }
 
 /// Writes only where a line of text does no harm, and only if it can at once.
