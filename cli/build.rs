@@ -62,7 +62,7 @@ fn main() {
 
     let init = build_dir.join(&target).join("init/fence-init");
     println!("cargo::rustc-env=FENCE_INIT={}", init.display());
-    for input in ["init", "Cargo.toml", "Cargo.lock"] {
+    for input in ["init", "netd/protocol", "Cargo.toml", "Cargo.lock"] {
         println!("cargo::rerun-if-changed={}", root.join(input).display());
     }
 }

@@ -3,7 +3,7 @@
 use std::ffi::OsString;
 
 use fence_core::text::{printable, shell_word};
-use fence_init::handover::USER;
+use fence_protocol::handover::USER;
 
 use crate::backend::{Backend, container};
 use crate::caps::Cap;

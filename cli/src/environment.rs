@@ -3,7 +3,7 @@
 use std::ffi::OsString;
 use std::path::Path;
 
-use fence_init::handover::{HOME, USER};
+use fence_protocol::handover::{HOME, USER};
 
 pub use crate::spec::Variables;
 

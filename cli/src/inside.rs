@@ -6,8 +6,8 @@ use std::os::unix::fs::{PermissionsExt, symlink};
 use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
 
-use fence_init::handover::{DIR, INIT_NAME};
-use fence_init::inquiry::{INSIDE_DIR, STATUS_FILE};
+use fence_protocol::handover::{DIR, INIT_NAME};
+use fence_protocol::process_lookup::{INSIDE_DIR, STATUS_FILE};
 
 use crate::environment::Variables;
 use crate::spec::Mount;

@@ -6,8 +6,8 @@ use std::os::unix::process::CommandExt;
 use std::process::{Child, Command, ExitCode, Stdio};
 use std::sync::Arc;
 
-use fence_init::channel::Channel;
-use fence_protocol::{Order, Report, Setup, Summary};
+use fence_protocol::channel::Channel;
+use fence_protocol::{Report, Request, Setup, Summary};
 use nix::sys::signal::{Signal, kill};
 use nix::unistd::Pid;
 
@@ -37,7 +37,7 @@ pub fn serve() -> ExitCode {
 }
 
 pub struct Netd {
-    pub channel: Arc<Channel<Order, Report>>,
+    pub channel: Arc<Channel<Request, Report>>,
     pub orders: Orders,
     place: Place,
     /// Why it could not raise the fence, if it has said.
@@ -48,15 +48,15 @@ pub struct Netd {
 
 /// Sends from a thread, since a netd that has been stopped takes nothing.
 #[derive(Clone)]
-pub struct Orders(Arc<Channel<Order, Report>>, Arc<Worker>);
+pub struct Orders(Arc<Channel<Request, Report>>, Arc<Worker>);
 
 impl Orders {
     /// If netd has gone, the supervisor hears of that from the channel.
-    pub fn send(&self, order: Order) {
+    pub fn send(&self, order: Request) {
         self.send_with(order, None);
     }
 
-    fn send_with(&self, order: Order, passed: Option<OwnedFd>) {
+    fn send_with(&self, order: Request, passed: Option<OwnedFd>) {
         let channel = self.0.clone();
         self.1.run(move || {
             let passed = Vec::from_iter(passed.iter().map(AsFd::as_fd));
@@ -75,7 +75,7 @@ impl Netd {
         Ok(Self::at(session.netd()?, Place::Sidecar(session.clone())))
     }
 
-    fn at(channel: Channel<Order, Report>, place: Place) -> Self {
+    fn at(channel: Channel<Request, Report>, place: Place) -> Self {
         let channel = Arc::new(channel);
         Self {
             orders: Orders(channel.clone(), Arc::default()),
@@ -112,7 +112,7 @@ impl Netd {
         Ok(Self::at(channel, Place::Child(command.spawn()?)))
     }
 
-    /// `descriptors` are those of `Order::Setup` but the first. Returns init's end of that one.
+    /// `descriptors` are those of `Request::Setup` but the first. Returns init's end of that one.
     /// There is a listener for each of `setup.published`.
     pub fn set_up(
         &self,
@@ -123,7 +123,7 @@ impl Netd {
         let (for_netd, for_init) = std::os::unix::net::UnixStream::pair()?;
         if let Place::Sidecar(session) = &self.place {
             session.keep(descriptors, listeners)?;
-            self.channel.send(&Order::Setup(Box::new(setup)))?;
+            self.channel.send(&Request::Setup(Box::new(setup)))?;
             // It only holds the place of the one that the sidecar gives to init.
             return Ok(for_init.into());
         }
@@ -132,10 +132,10 @@ impl Netd {
             .chain(descriptors.iter().map(OwnedFd::as_fd))
             .collect();
         self.channel
-            .send_with(&Order::Setup(Box::new(setup)), &descriptors)?;
+            .send_with(&Request::Setup(Box::new(setup)), &descriptors)?;
         for listener in listeners {
             self.channel
-                .send_with(&Order::Listener, &[listener.as_fd()])?;
+                .send_with(&Request::Listener, &[listener.as_fd()])?;
         }
         Ok(for_init.into())
     }
@@ -144,7 +144,7 @@ impl Netd {
     pub fn authority(&mut self) -> Result<&str, Failure> {
         if self.authority.is_none() {
             match self.channel.recv() {
-                Ok(Report::Authority(pem)) => self.authority = Some(pem),
+                Ok(Report::CaCertificate(pem)) => self.authority = Some(pem),
                 Ok(Report::Failed(cause)) => self.failure = Some(cause),
                 _ => {}
             }
@@ -156,7 +156,7 @@ impl Netd {
     /// Has netd go on in another file of the run's log.
     pub fn switch_log(&self, file: std::fs::File) {
         match &self.place {
-            Place::Child(_) => self.orders.send_with(Order::NextLog, Some(file.into())),
+            Place::Child(_) => self.orders.send_with(Request::NextLog, Some(file.into())),
             Place::Sidecar(session) => {
                 let session = session.clone();
                 self.orders.1.run(move || session.switch_log(file));
@@ -171,7 +171,7 @@ impl Netd {
             Ok(Report::Notice(line)) => output::say(line),
             Ok(Report::Warning(line)) => output::warn(line),
             Ok(Report::Failed(cause)) => self.failure = Some(cause),
-            Ok(Report::Authority(pem)) => self.authority = Some(pem),
+            Ok(Report::CaCertificate(pem)) => self.authority = Some(pem),
             Ok(Report::Summary(summary)) => {
                 self.summary = summary;
                 return false;
@@ -183,11 +183,11 @@ impl Netd {
 
     /// For when the sandbox has ended.
     pub fn sum_up(&mut self) -> Summary {
-        self.order_and_listen(Order::Finish);
+        self.order_and_listen(Request::Finish);
         std::mem::take(&mut self.summary)
     }
 
-    fn order_and_listen(&mut self, order: Order) {
+    fn order_and_listen(&mut self, order: Request) {
         // In case it has been stopped.
         if let Place::Child(process) = &self.place {
             let _ = kill(Pid::from_raw(process.id() as i32), Signal::SIGCONT);
@@ -198,7 +198,7 @@ impl Netd {
 
     /// Waits for netd to complete the logs. Returns what went wrong with it, if anything did.
     pub fn finish(mut self, code: u8) -> Option<String> {
-        self.order_and_listen(Order::Exit { code });
+        self.order_and_listen(Request::Exit { code });
         let crash = self.wait();
         self.failure.or(crash)
     }

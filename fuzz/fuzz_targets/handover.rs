@@ -5,9 +5,9 @@ use std::io::{Read, Write};
 use std::os::unix::net::UnixStream;
 
 use fence_fuzz::within;
-use fence_init::channel::{Channel, MAX_MESSAGE};
-use fence_init::handover::{FromInit, FromNetd, SetEdit, ToInit, ToNetd};
-use fence_init::inquiry::{Finding, Inquiry};
+use fence_protocol::channel::{Channel, MAX_MESSAGE};
+use fence_protocol::handover::{FromInit, FromNetd, SetEdit, ToInit, ToNetd};
+use fence_protocol::process_lookup::{Finding, ProcessLookup};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
@@ -26,7 +26,7 @@ libfuzzer_sys::fuzz_target!(|input: &[u8]| {
         2 => check::<ToNetd>(bytes),
         3 => check::<FromNetd>(bytes),
         4 => check::<Vec<SetEdit>>(bytes),
-        5 => check::<Inquiry>(bytes),
+        5 => check::<ProcessLookup>(bytes),
         _ => check::<Finding>(bytes),
     }
 });

@@ -1,15 +1,10 @@
-//! What init shares with the processes outside the sandbox: the hand-over
-//! messages, and the sockets that carry them.
+//! The set-up of a sandbox's namespaces: capabilities, routes and sockets. init does it, and so
+//! does the netns helper when fence attaches to a namespace that exists already.
+
+pub mod memory;
 
 #[cfg(target_os = "linux")]
 pub mod capabilities;
-pub mod channel;
-pub mod exit;
-pub mod handover;
-pub mod held;
-pub mod image_setup;
-pub mod inquiry;
-pub mod memory;
 #[cfg(target_os = "linux")]
 pub mod network;
 #[cfg(target_os = "linux")]
@@ -18,16 +13,3 @@ pub mod nfnetlink;
 pub mod sockets;
 #[cfg(target_os = "linux")]
 pub mod steering;
-
-use std::fmt::Display;
-
-/// Turns any error into text that says what was being done.
-pub trait Context<T> {
-    fn context(self, doing: impl Display) -> Result<T, String>;
-}
-
-impl<T, E: Display> Context<T> for Result<T, E> {
-    fn context(self, doing: impl Display) -> Result<T, String> {
-        self.map_err(|error| format!("{doing}: {error}"))
-    }
-}

@@ -1,32 +1,16 @@
 //! Requests to netfilter, and their acknowledgements.
 
-use std::io;
 use std::os::fd::{AsRawFd, BorrowedFd};
 
 use nix::errno::Errno;
 use nix::sys::socket::{MsgFlags, recv, send};
 
-use crate::channel::retry;
-pub use crate::handover::Rejected;
+use fence_protocol::channel::retry;
+pub use fence_protocol::handover::Rejected;
 
 const HEADER: usize = 16;
 /// An error quotes its request, but only the start is read.
 const REPLY_BUFFER: usize = 1024;
-
-impl Rejected {
-    pub fn error(self) -> io::Error {
-        io::Error::from_raw_os_error(self.errno)
-    }
-}
-
-impl From<Errno> for Rejected {
-    fn from(errno: Errno) -> Self {
-        Self {
-            sequence: 0,
-            errno: errno as i32,
-        }
-    }
-}
 
 /// Sends a request and returns once the kernel has acknowledged it.
 ///

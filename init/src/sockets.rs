@@ -5,9 +5,9 @@ use std::io;
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
 use std::os::fd::{AsFd, BorrowedFd};
 
-use crate::Context;
-use crate::handover::Network;
 use crate::nfnetlink::{Request, transact};
+use fence_protocol::Context;
+use fence_protocol::handover::Network;
 use socket2::{Domain, Protocol, Socket, Type};
 
 const DNS_PORT: u16 = 53;

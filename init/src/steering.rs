@@ -7,8 +7,8 @@ use rtnetlink::packet_route::route::{RouteMessage, RouteScope, RouteType};
 use rtnetlink::packet_route::rule::{RuleAction, RuleMessage};
 use rtnetlink::{Error, Handle, LinkUnspec, RouteMessageBuilder};
 
-use crate::Context;
 use crate::network::with_handle;
+use fence_protocol::Context;
 
 const LOOPBACK: u32 = 1;
 /// Clear of the low numbers that VPNs and network plug-ins take.

@@ -6,7 +6,8 @@
 use std::collections::BTreeMap;
 use std::os::fd::BorrowedFd;
 
-use fence_init::{Context, capabilities};
+use fence_init::capabilities;
+use fence_protocol::Context;
 use landlock::{
     ABI, Access, AccessFs, AccessNet, PathBeneath, PathFd, Ruleset, RulesetAttr,
     RulesetCreatedAttr, RulesetError, RulesetStatus, Scope,

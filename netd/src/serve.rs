@@ -5,8 +5,8 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use fence_core::policy::Policy;
-use fence_init::Context;
-use fence_protocol::{Order, Report, Setup};
+use fence_protocol::Context;
+use fence_protocol::{Report, Request, Setup};
 use nix::sys::resource::{Resource, getrlimit, setrlimit};
 use tokio::sync::mpsc;
 
@@ -32,7 +32,7 @@ pub fn serve(cli: Cli) -> bool {
 }
 
 fn run(cli: &Cli) -> Result<(), String> {
-    let (mut setup, descriptors, wired) = startup::take_setup(cli)?;
+    let (mut setup, descriptors, attached) = startup::take_setup(cli)?;
     let mut descriptors = descriptors.into_iter();
     let mut next = || {
         descriptors
@@ -40,7 +40,7 @@ fn run(cli: &Cli) -> Result<(), String> {
             .ok_or("netd was given too few descriptors")
     };
     let (init, control, status_dir) = (startup::Init::new(next()?), next()?, next()?);
-    let sockets = match wired {
+    let sockets = match attached {
         Some(mode) => Sockets::attached(mode, init.as_fd().try_clone_to_owned().context(STARTING)?),
         None => Sockets::default(),
     };
@@ -50,7 +50,7 @@ fn run(cli: &Cli) -> Result<(), String> {
     let _ = setrlimit(Resource::RLIMIT_NOFILE, descriptor_limit, descriptor_limit);
     // An inspector holds keys. In a pod that shares its processes, a root agent has netd's uid and
     // no fewer capabilities. So: no core file, and no debugger of the same user.
-    if setup.inspection.is_some() || wired.is_some() {
+    if setup.inspection.is_some() || attached.is_some() {
         nix::sys::prctl::set_dumpable(false).context("hiding netd")?;
     }
     let landlocked = confine::confine(status_dir.as_fd())?;
@@ -60,7 +60,7 @@ fn run(cli: &Cli) -> Result<(), String> {
         .enable_all()
         .build()
         .context(STARTING)?;
-    let on_stdout = wired.is_some_and(|mode| mode.events_on_stdout);
+    let on_stdout = attached.is_some_and(|mode| mode.events_on_stdout);
     let events = cli
         .try_clone()
         .and_then(|cli| {
@@ -76,9 +76,9 @@ fn run(cli: &Cli) -> Result<(), String> {
     if !landlocked {
         events.notify(confine::NO_LANDLOCK.to_owned());
     }
-    let mut orders = cli
+    let mut requests = cli
         .try_clone()
-        .and_then(|cli| listen_for_orders(cli, &events))
+        .and_then(|cli| listen_for_requests(cli, &events))
         .context(STARTING)?;
     let (processes, lookups) = Processes::start(setup.tracing).context(STARTING)?;
     let inside = (!listeners.is_empty()).then(Inside::start);
@@ -93,7 +93,7 @@ fn run(cli: &Cli) -> Result<(), String> {
         .inspecting(setup.inspection.take().map_or(Vec::new(), |it| it.hosts));
     events.show_policy(&policy);
     let upstream = Upstream::new(&setup, sockets).context("reading the host's addresses")?;
-    let sandbox = match startup::load_firewall(&init, &policy, wired.is_some()) {
+    let sandbox = match startup::load_firewall(&init, &policy, attached.is_some()) {
         // The sandbox failed first, and the cli knows why.
         Err(_) if init.is_closed() => return Ok(()),
         sandbox => sandbox?,
@@ -137,23 +137,23 @@ fn run(cli: &Cli) -> Result<(), String> {
 
         // If the cli has died, at any point, the network goes at once.
         // With a link it always does, since the command lives on.
-        if until_the_end(&mut orders, &state, &dns).await && wired.is_none() {
+        if until_the_end(&mut requests, &state, &dns).await && attached.is_none() {
             state.questions.close();
             tokio::select! {
                 () = gate.drain() => {}
-                _ = orders.recv() => {}
+                _ = requests.recv() => {}
             }
         }
         // With a link the command might never stop sending.
-        while refusals.read_some() && wired.is_none() {}
+        while refusals.read_some() && attached.is_none() {}
         dns.finish().await;
         state.events.summarise();
         Ok::<_, String>(())
     })?;
     // Ends what is still open, which logs its totals.
     drop(runtime);
-    state.events.finish(match orders.blocking_recv() {
-        Some(Order::Exit { code }) => Some(code),
+    state.events.finish(match requests.blocking_recv() {
+        Some(Request::Exit { code }) => Some(code),
         _ => None,
     });
     Ok(())
@@ -165,19 +165,19 @@ fn start_inspecting(cli: &Cli, setup: &Setup) -> Result<Option<Arc<dyn Inspect>>
     };
     let making = "making the run's certificate authority";
     let (inspector, pem) = Inspector::new(&setup.run, inspection).context(making)?;
-    cli.send(&Report::Authority(pem)).context(making)?;
+    cli.send(&Report::CaCertificate(pem)).context(making)?;
     Ok(Some(Arc::new(inspector)))
 }
 
 /// Returns whether the cli is still there.
-async fn until_the_end(orders: &mut mpsc::Receiver<Order>, state: &State, dns: &Dns) -> bool {
+async fn until_the_end(requests: &mut mpsc::Receiver<Request>, state: &State, dns: &Dns) -> bool {
     let mut ticks = tokio::time::interval(TICK);
     ticks.set_missed_tick_behavior(tokio::time::MissedTickBehavior::Delay);
     loop {
         tokio::select! {
-            order = orders.recv() => match order {
-                Some(Order::Resolver(files)) => state.upstream.resolver.reconfigure(&files),
-                order => return order.is_some(),
+            request = requests.recv() => match request {
+                Some(Request::Resolver(files)) => state.upstream.resolver.reconfigure(&files),
+                request => return request.is_some(),
             },
             _ = ticks.tick() => {
                 dns.settle(false);
@@ -188,12 +188,12 @@ async fn until_the_end(orders: &mut mpsc::Receiver<Order>, state: &State, dns: &
     }
 }
 
-fn listen_for_orders(cli: Cli, events: &Events) -> std::io::Result<mpsc::Receiver<Order>> {
-    let (sender, orders) = mpsc::channel(1);
-    let filter = events.order_filter();
+fn listen_for_requests(cli: Cli, events: &Events) -> std::io::Result<mpsc::Receiver<Request>> {
+    let (sender, requests) = mpsc::channel(1);
+    let filter = events.request_filter();
     std::thread::Builder::new().spawn(move || {
         let received = std::iter::from_fn(|| cli.recv_with().ok());
-        let _ = (received.filter_map(filter)).try_for_each(|order| sender.blocking_send(order));
+        let _ = (received.filter_map(filter)).try_for_each(|request| sender.blocking_send(request));
     })?;
-    Ok(orders)
+    Ok(requests)
 }

@@ -4,10 +4,10 @@ use std::os::fd::{AsFd, OwnedFd};
 
 use fence_core::policy::Policy;
 use fence_core::ruleset::{Ruleset, TABLE};
-use fence_init::Context;
-use fence_init::channel::Channel;
-use fence_init::handover::{FromNetd, ToNetd};
-use fence_protocol::{Order, Setup, Wired};
+use fence_protocol::Context;
+use fence_protocol::channel::Channel;
+use fence_protocol::handover::{FromNetd, ToNetd};
+use fence_protocol::{Attached, Request, Setup};
 
 use crate::events::Cli;
 use crate::firewall::{Load, SetWriter, writable_sets};
@@ -30,16 +30,16 @@ pub struct Sockets {
 }
 
 /// The setup, its descriptors, and whether the namespace has a link.
-type Start = (Box<Setup>, Vec<OwnedFd>, Option<Wired>);
+type Start = (Box<Setup>, Vec<OwnedFd>, Option<Attached>);
 
 const OUT_OF_ORDER: &str = "netd got a start-up message out of order";
 
 pub fn take_setup(cli: &Cli) -> Result<Start, String> {
-    let mut wired = None;
+    let mut attached = None;
     loop {
         match cli.recv_with().context("waiting for the policy")? {
-            (Order::Wired(mode), _) => wired = Some(mode),
-            (Order::Setup(setup), descriptors) => return Ok((setup, descriptors, wired)),
+            (Request::Attached(mode), _) => attached = Some(mode),
+            (Request::Setup(setup), descriptors) => return Ok((setup, descriptors, attached)),
             _ => return Err("netd was given no policy".to_owned()),
         }
     }
@@ -48,7 +48,7 @@ pub fn take_setup(cli: &Cli) -> Result<Start, String> {
 /// The cli has bound them, and sends one at a time.
 pub fn take_listeners(cli: &Cli, ports: &[u16]) -> Result<Vec<(u16, OwnedFd)>, String> {
     let take = |&port| match cli.recv_with().context("waiting for a listener")? {
-        (Order::Listener, mut passed) => Ok((port, passed.pop().ok_or(OUT_OF_ORDER)?)),
+        (Request::Listener, mut passed) => Ok((port, passed.pop().ok_or(OUT_OF_ORDER)?)),
         _ => Err(OUT_OF_ORDER.to_owned()),
     };
     ports.iter().map(take).collect()
@@ -78,7 +78,7 @@ pub fn load_firewall(init: &Init, policy: &Policy, is_attached: bool) -> Result<
     // init loads it on every backend, since it always has the right to.
     let Load { batches, parts } = match is_attached {
         false => Load::new(&Ruleset::new(policy, ipv6)),
-        true => Load::after(&[], &Ruleset::wired(policy, ipv6)),
+        true => Load::after(&[], &Ruleset::attached(policy, ipv6)),
     };
     let (ToNetd::Loaded(loaded), _) = ask(init, &FromNetd::Load(batches))? else {
         return Err(OUT_OF_ORDER.to_owned());
@@ -119,7 +119,7 @@ pub fn send_ready(init: &Init, lookups: OwnedFd, opener: Option<OwnedFd>) -> Res
         .chain(&opener)
         .map(AsFd::as_fd)
         .collect();
-    init.send_with(&FromNetd::Stands, &passed)
+    init.send_with(&FromNetd::Ready, &passed)
         .context("releasing the sandbox")
 }
 

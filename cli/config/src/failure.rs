@@ -2,7 +2,7 @@
 
 use std::fmt::Display;
 
-use fence_init::exit;
+use fence_protocol::exit;
 
 #[derive(Debug, thiserror::Error)]
 #[error("{cause}{}{hint}", if hint.is_empty() { "" } else { "\n" })]

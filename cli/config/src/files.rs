@@ -41,7 +41,7 @@ pub fn in_project(project: &Path, path: &Path) -> Result<Option<Vec<u8>>, Proble
         Ok(file) => file,
         Err(error) => return absent(path, &error),
     };
-    let handle = fence_init::held::path(&pinned);
+    let handle = fence_protocol::held::path(&pinned);
     let failed = |error| unreadable(path, &error);
     let real = match cfg!(target_os = "linux") {
         true => fs::read_link(&handle).map_err(failed)?,

@@ -4,7 +4,7 @@ use std::ffi::OsStr;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Component, Path, PathBuf};
 
-use fence_init::handover::HOME;
+use fence_protocol::handover::HOME;
 
 use crate::paths;
 use crate::problem::{Place, Problem};

@@ -4,8 +4,8 @@ use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 
 use fence_core::text::printable;
-use fence_init::handover::HOME;
 use fence_presets::profiles::{self as data, PROVIDERS};
+use fence_protocol::handover::HOME;
 
 use crate::failure::Failure;
 use crate::paths::shown;

@@ -9,10 +9,10 @@ use std::net::IpAddr;
 use std::os::fd::{BorrowedFd, OwnedFd};
 use std::sync::Arc;
 
-use fence_init::channel::Channel;
-use fence_init::handover::{FromInit, ToInit};
-use fence_init::image_setup::ImageSetup;
-use fence_protocol::{ResolverFiles, Wired};
+use fence_protocol::channel::Channel;
+use fence_protocol::handover::{FromInit, ToInit};
+use fence_protocol::image_setup::ImageSetup;
+use fence_protocol::{Attached, ResolverFiles};
 
 use crate::environment::Variables;
 use crate::failure::Failure;
@@ -81,7 +81,7 @@ pub fn open<'a>(plan: &'a RunSpec, run: &Run) -> Result<(Box<dyn Driver + 'a>, L
 pub struct NetdPlace {
     /// The connection to netd's container. Without one, netd is a child of fence.
     pub remote: Option<Arc<Session>>,
-    pub attached: Option<Wired>,
+    pub attached: Option<Attached>,
     /// None if `files` are not followed as they change.
     pub resolver: Option<ResolverWatch>,
     pub files: ResolverFiles,

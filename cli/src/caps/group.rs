@@ -5,7 +5,7 @@ use std::fs::{self, File};
 use std::io::Write;
 use std::path::{Path, PathBuf};
 
-use fence_init::Context;
+use fence_protocol::Context;
 use nix::fcntl::{Flock, FlockArg};
 use nix::unistd::Pid;
 

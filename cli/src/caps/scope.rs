@@ -9,7 +9,7 @@ use std::path::{Path, PathBuf};
 use std::process::{Child, Command};
 use std::time::Duration;
 
-use fence_init::Context;
+use fence_protocol::Context;
 use nix::unistd::{Pid, geteuid};
 
 use super::Cap;

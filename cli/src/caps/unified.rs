@@ -8,7 +8,7 @@ use std::fs;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
-use fence_init::Context;
+use fence_protocol::Context;
 use nix::unistd::Pid;
 
 use super::Cap;

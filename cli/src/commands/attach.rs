@@ -4,7 +4,7 @@ use crate::args::{ProjectFiles, Selection, SettingFlags};
 use crate::config::settings::{Flag, Section};
 use crate::failure::Failure;
 use crate::resolve::{self, Request};
-use crate::wired::attach::{self, Attached};
+use crate::wired::attach::{self, AttachedSandbox};
 use crate::wired::target::{self, Target};
 use crate::wired::{plan, session};
 
@@ -64,5 +64,5 @@ pub fn run(args: Args) -> Result<u8, Failure> {
     }
     // The container may well have the project mounted.
     resolve::check_trust(&resolved)?;
-    session::hold(plan, Attached::new(plan, &target))
+    session::hold(plan, AttachedSandbox::new(plan, &target))
 }

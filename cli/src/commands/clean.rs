@@ -5,7 +5,7 @@ use std::io::Read;
 use std::path::{Path, PathBuf};
 
 use fence_core::text::printable;
-use fence_init::exit;
+use fence_protocol::exit;
 use globset::{Glob, GlobMatcher};
 use nix::fcntl::FlockArg;
 use serde::Deserialize;

@@ -4,8 +4,8 @@ use std::path::{Path, PathBuf};
 
 use fence_core::inspected::Inspected;
 use fence_core::policy::{Options, Policy};
-use fence_init::exit;
 use fence_protocol::event::{Entry, Kind, Reader};
+use fence_protocol::exit;
 
 use crate::args::RunArgs;
 use crate::config::edit::{self, Slot};

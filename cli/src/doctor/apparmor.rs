@@ -3,7 +3,7 @@
 use std::io::Write;
 use std::process::{Command, Stdio};
 
-use fence_init::Context;
+use fence_protocol::Context;
 use nix::unistd::geteuid;
 
 use super::{Finding, Report, SYSTEM_PATH};

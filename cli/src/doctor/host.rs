@@ -7,7 +7,7 @@ use std::path::Path;
 use std::process::{Child, Command, Stdio};
 
 use fence_core::text::shell_word;
-use fence_init::Context;
+use fence_protocol::Context;
 use nix::sched::{CloneFlags, unshare};
 use nix::unistd::{AccessFlags, User, eaccess, geteuid};
 

@@ -7,7 +7,7 @@ mod native;
 mod trial;
 mod ways;
 
-use fence_init::exit;
+use fence_protocol::exit;
 
 pub use self::apparmor::fix;
 use self::trial::Trial;

@@ -3,7 +3,7 @@
 use std::net::{Ipv6Addr, UdpSocket};
 use std::path::Path;
 
-use fence_init::Context;
+use fence_protocol::Context;
 use nix::mount::{MsFlags, mount};
 use nix::sched::{CloneFlags, unshare};
 use nix::unistd::geteuid;

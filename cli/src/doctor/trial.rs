@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::{fs, io};
 
-use fence_init::Context;
+use fence_protocol::Context;
 use tempfile::TempDir;
 
 use super::SYSTEM_PATH;

@@ -7,7 +7,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use fence_bench::lab::{Packet, Protocol, Query, RESOLVER, Visit};
-use fence_init::Context;
+use fence_protocol::Context;
 use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, ServerName};
 use rustls::{ClientConfig, ClientConnection, RootCertStore, StreamOwned};

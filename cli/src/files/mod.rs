@@ -26,7 +26,7 @@ use std::cell::Cell;
 use std::path::{Path, PathBuf};
 
 use fence_core::policy::Policy;
-use fence_init::handover::HOME;
+use fence_protocol::handover::HOME;
 
 pub use self::guards::user_policies;
 use self::guards::{Guard, Guards};

@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 use std::path::{Component, Path, PathBuf};
 
-use fence_init::handover::{DIR, HOME};
+use fence_protocol::handover::{DIR, HOME};
 
 use super::{provided, untrusted};
 use crate::failure::Failure;

@@ -9,7 +9,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::thread::Builder;
 
-use fence_init::Context;
+use fence_protocol::Context;
 use nix::unistd::geteuid;
 
 use super::provided::{PLACE, Provided, cannot_make};
@@ -62,7 +62,7 @@ pub fn share(provided: &Provided) -> Result<(Mount, Option<Relay>), Failure> {
 
 fn listen(dir: &Path) -> io::Result<UnixListener> {
     let held = File::open(dir)?;
-    let listener = UnixListener::bind(fence_init::held::path(&held).join(NAME))?;
+    let listener = UnixListener::bind(fence_protocol::held::path(&held).join(NAME))?;
     fs::set_permissions(dir.join(NAME), Permissions::from_mode(0o666))?;
     Ok(listener)
 }

@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use std::sync::mpsc::{Receiver, RecvTimeoutError, SyncSender, sync_channel};
 use std::time::{Duration, Instant};
 
-use fence_init::Context;
+use fence_protocol::Context;
 
 use super::auditor::Auditor;
 use super::redact::Redaction;

@@ -2,7 +2,7 @@
 
 use std::ffi::OsStr;
 
-use fence_init::handover::HOME;
+use fence_protocol::handover::HOME;
 use serde_json::{Value, json};
 
 use super::sidecar::SHARE;

@@ -3,7 +3,7 @@
 
 use std::collections::BTreeMap;
 
-use fence_init::handover::{HOME, USER};
+use fence_protocol::handover::{HOME, USER};
 use serde_json::{Value, json};
 
 use super::agent::text;

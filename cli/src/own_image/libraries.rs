@@ -3,7 +3,7 @@
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
-use fence_init::Context;
+use fence_protocol::Context;
 
 use super::SELF;
 

@@ -10,7 +10,7 @@ use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 
 use data_encoding::HEXLOWER;
-use fence_init::Context;
+use fence_protocol::Context;
 use tar::EntryType;
 
 pub use self::name::Name;

@@ -7,7 +7,7 @@ use std::path::Path;
 use std::process::{Command, Stdio};
 
 use fence_core::rule::{Host, Rule};
-use fence_init::exit;
+use fence_protocol::exit;
 
 use crate::backend::{Backend, ContainerSpec, ImageSource, container};
 use crate::config::layers::load_rules;

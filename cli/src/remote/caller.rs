@@ -9,10 +9,10 @@ use std::sync::mpsc::{self, Receiver, RecvTimeoutError, SyncSender};
 use std::sync::{Arc, Mutex, OnceLock};
 use std::time::Duration;
 
-use fence_init::channel::Channel;
-use fence_init::exit;
-use fence_init::handover::{FromInit, Stream, ToInit};
-use fence_protocol::{Order, Report};
+use fence_protocol::channel::Channel;
+use fence_protocol::exit;
+use fence_protocol::handover::{FromInit, Stream, ToInit};
+use fence_protocol::{Report, Request};
 use nix::sys::stat::fstat;
 
 use super::link::{Ends, Lane, Link, Listener};
@@ -103,13 +103,13 @@ impl Session {
         }
     }
 
-    pub fn netd(&self) -> io::Result<Channel<Order, Report>> {
+    pub fn netd(&self) -> io::Result<Channel<Request, Report>> {
         let (ends, socket) = Ends::pair()?;
         self.shared.link.open(Purpose::Netd, ends)?;
         Ok(Channel::new(socket))
     }
 
-    /// Serves what `Order::Setup` and `Order::Listener` would have passed to netd.
+    /// Serves what `Request::Setup` and `Request::Listener` would have passed to netd.
     pub fn keep(&self, descriptors: Vec<OwnedFd>, listeners: Vec<OwnedFd>) -> io::Result<()> {
         let link = &self.shared.link;
         let mut descriptors = descriptors.into_iter();

@@ -44,7 +44,7 @@ pub enum ToSidecar {
         dns: Vec<IpAddr>,
         ask: Option<Duration>,
     },
-    /// The lanes of the logs are open, and `Order::Setup` comes next.
+    /// The lanes of the logs are open, and `Request::Setup` comes next.
     Logs,
     Files {
         entries: Vec<Entry>,

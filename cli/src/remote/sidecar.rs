@@ -13,11 +13,11 @@ use std::sync::mpsc::{self, Receiver, Sender};
 use std::sync::{Arc, Mutex, OnceLock};
 use std::time::Duration;
 
-use fence_init::channel::Channel;
-use fence_init::exit;
-use fence_init::handover::{FromInit, ToInit};
+use fence_protocol::channel::Channel;
 use fence_protocol::control;
-use fence_protocol::{Order, Report};
+use fence_protocol::exit;
+use fence_protocol::handover::{FromInit, ToInit};
+use fence_protocol::{Report, Request};
 use nix::sys::signal::{SigSet, Signal};
 use nix::sys::stat::{Mode, umask};
 use nix::sys::termios::{InputFlags, SetArg, tcgetattr, tcsetattr};
@@ -57,7 +57,7 @@ struct Steps(Receiver<Step>);
 struct Shared {
     published: OnceLock<Vec<SocketAddr>>,
     terminal: OnceLock<Master>,
-    netd: OnceLock<Arc<Channel<Order, Report>>>,
+    netd: OnceLock<Arc<Channel<Request, Report>>>,
     /// init's end of its connection to netd, until the hand-over.
     to_netd: Mutex<Option<OwnedFd>>,
 }
@@ -144,8 +144,8 @@ impl Sidecar {
         let (mut lanes, ToSidecar::Logs) = self.steps.until_note()? else {
             return Err(out_of_order());
         };
-        let cli = Channel::<Report, Order>::new(lanes.next().ok_or_else(out_of_order)?);
-        let Order::Setup(setup) = cli.recv()? else {
+        let cli = Channel::<Report, Request>::new(lanes.next().ok_or_else(out_of_order)?);
+        let Request::Setup(setup) = cli.recv()? else {
             return Err(out_of_order());
         };
         let listeners = (setup.published.iter()).map(|_| {
@@ -166,7 +166,7 @@ impl Sidecar {
         spawn_deaf(move || {
             while let Ok(order) = orders.recv() {
                 // If no sandbox came, netd is still waiting for one.
-                if matches!(order, Order::Finish) {
+                if matches!(order, Request::Finish) {
                     lock(&shared.to_netd).take();
                 }
                 let _ = to.send(&order);
@@ -306,7 +306,7 @@ impl Listener<ToSidecar> for Ear {
             Purpose::Output | Purpose::Log => pipe().map(|(from, to)| (Ends::reading(from), to))?,
             Purpose::NextLog => {
                 let (netd, (from, to)) = (self.0.netd.get().ok_or_else(out_of_order)?, pipe()?);
-                netd.send_with(&Order::NextLog, &[to.as_fd()])?;
+                netd.send_with(&Request::NextLog, &[to.as_fd()])?;
                 return Ok(Ends::reading(from));
             }
             Purpose::Control => return Ends::both(control::connect(VOLUME.as_ref())?),

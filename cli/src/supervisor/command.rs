@@ -5,8 +5,8 @@ use std::os::fd::{AsFd, OwnedFd};
 use std::time::{Duration, Instant};
 
 use fence_core::ruleset;
-use fence_init::handover::{FromInit, Network, Spec, ToInit};
-use fence_init::{Context, exit};
+use fence_protocol::handover::{FromInit, Network, Spec, ToInit};
+use fence_protocol::{Context, exit};
 use nix::poll::{PollFd, PollFlags};
 use nix::sys::signal::Signal;
 

@@ -11,7 +11,7 @@ use crate::output::{self, Message};
 use crate::runs::Run;
 use crate::runs::unshown::Unshown;
 use crate::worker::{Worker, lock};
-use fence_protocol::Order;
+use fence_protocol::Request;
 
 /// Distinct ones in a run. Each source has a smaller limit of its own.
 const MAX_RECORDED: usize = 2000;
@@ -74,7 +74,7 @@ impl Journal {
         let mut state = lock(&self.state);
         if state.recorded.len() < MAX_RECORDED && state.recorded.insert(text.to_owned()) {
             match &state.netd {
-                Some(netd) => netd.send(Order::Warning(text.to_owned())),
+                Some(netd) => netd.send(Request::Warning(text.to_owned())),
                 None => state.late = true,
             }
         }

@@ -10,9 +10,9 @@ use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use fence_init::channel::retry;
-use fence_init::{Context, exit};
-use fence_protocol::Order;
+use fence_protocol::Request;
+use fence_protocol::channel::retry;
+use fence_protocol::{Context, exit};
 use nix::poll::{PollFd, PollFlags, poll};
 
 use self::command::Command;
@@ -186,7 +186,7 @@ impl Supervisor<'_, '_> {
                 ticked = Instant::now();
                 let network = &mut self.network;
                 if let Some(files) = network.resolver.as_mut().and_then(|it| it.changed()) {
-                    network.netd.orders.send(Order::Resolver(files));
+                    network.netd.orders.send(Request::Resolver(files));
                 }
                 if let Some(file) = network.log.rotate() {
                     network.netd.switch_log(file);

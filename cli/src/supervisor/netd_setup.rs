@@ -4,8 +4,8 @@ use std::io;
 use std::os::fd::{AsFd, OwnedFd};
 
 use fence_core::policy::Net;
-use fence_init::Context;
-use fence_protocol::{Inspection, Order, Setup, Wired, control};
+use fence_protocol::Context;
+use fence_protocol::{Attached, Inspection, Request, Setup, control};
 
 use crate::backend::Driver;
 use crate::event_log::{self, RunLog};
@@ -30,7 +30,7 @@ pub struct Network {
 }
 
 struct Unsent {
-    attached: Option<Wired>,
+    attached: Option<Attached>,
     setup: Setup,
     descriptors: Vec<OwnedFd>,
     listeners: Vec<OwnedFd>,
@@ -117,7 +117,7 @@ impl Network {
     /// why it failed, and is asked when the run finishes.
     pub fn configure(&mut self) -> Result<OwnedFd, Failure> {
         let unsent = self.unsent.take().expect("netd is configured once");
-        let announce = |mode| self.netd.channel.send(&Order::Wired(mode));
+        let announce = |mode| self.netd.channel.send(&Request::Attached(mode));
         (unsent.attached.map_or(Ok(()), announce))
             .and_then(|()| (self.netd).set_up(unsent.setup, unsent.descriptors, unsent.listeners))
             .map_err(cannot_start)

@@ -6,7 +6,7 @@ use std::path::PathBuf;
 use fence_core::inspected::Inspected;
 use fence_core::policy::Policy;
 use fence_core::rule::Rule;
-use fence_init::exit;
+use fence_protocol::exit;
 
 use super::suggest::{Suggestion, suggest};
 use super::{Presets, Seen, report};

@@ -6,7 +6,7 @@ use crossterm::cursor::{Hide, MoveTo, Show};
 use crossterm::event::{DisableBracketedPaste, EnableBracketedPaste};
 use crossterm::style::Stylize;
 use crossterm::terminal::{self, Clear, ClearType, EnterAlternateScreen, LeaveAlternateScreen};
-use fence_init::exit;
+use fence_protocol::exit;
 use nix::sys::signal::{SigSet, Signal};
 
 use super::view::{Line, Tone};

@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 
 use fence_core::ruleset::ENGINE_RESOLVER;
 use fence_core::text::shell_word;
-use fence_protocol::Wired;
+use fence_protocol::Attached;
 
 use super::container::{Container, Fate};
 use super::forwarding;
@@ -26,7 +26,7 @@ const ASK_ENGINE_EVERY: Duration = Duration::from_secs(1);
 /// How many containers, processes or ports a message names.
 const MAX_NAMED: usize = 4;
 
-pub struct Attached<'a> {
+pub struct AttachedSandbox<'a> {
     plan: &'a RunSpec,
     target: &'a Target,
     asked: Instant,
@@ -88,7 +88,7 @@ fn refuse_for(mut reasons: Vec<String>, cure: &str, insisted: bool) -> Result<()
     )))
 }
 
-impl<'a> Attached<'a> {
+impl<'a> AttachedSandbox<'a> {
     pub fn new(plan: &'a RunSpec, target: &'a Target) -> Self {
         Self {
             plan,
@@ -175,7 +175,7 @@ impl<'a> Attached<'a> {
     }
 }
 
-impl<'a> Site<'a> for Attached<'a> {
+impl<'a> Site<'a> for AttachedSandbox<'a> {
     fn record(&self) -> (&'static str, Option<String>) {
         ("attach", Some(self.target.identity()))
     }
@@ -184,7 +184,7 @@ impl<'a> Site<'a> for Attached<'a> {
         let servers = self.servers();
         let (watch, files) = ResolverWatch::start(&servers, self.extra_hosts());
         NetdPlace {
-            attached: Some(Wired {
+            attached: Some(Attached {
                 resolver_inside: !servers.is_empty(),
                 events_on_stdout: false,
             }),

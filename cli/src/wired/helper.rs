@@ -9,8 +9,8 @@ use std::os::unix::net::{UnixListener, UnixStream};
 use std::path::Path;
 
 use bollard::models::{ContainerCreateBody, HostConfig, Mount, MountType};
-use fence_init::Context;
-use fence_init::channel::retry;
+use fence_protocol::Context;
+use fence_protocol::channel::retry;
 use nix::poll::{PollFd, PollFlags, poll};
 
 use super::keeper::{Keeper, WORDS};

@@ -9,8 +9,8 @@ use std::os::unix::net::UnixStream;
 use std::os::unix::process::CommandExt;
 use std::process::{Child, Command, Stdio};
 
-use fence_init::Context;
-use fence_init::channel::Channel;
+use fence_protocol::Context;
+use fence_protocol::channel::Channel;
 use serde::{Deserialize, Serialize};
 
 pub use self::serve::serve;

@@ -7,8 +7,8 @@ use std::os::unix::fs::PermissionsExt;
 use std::os::unix::net::{SocketAddr, UnixDatagram};
 use std::path::{Path, PathBuf};
 
-use fence_init::Context;
-use fence_protocol::Wired;
+use fence_protocol::Attached;
+use fence_protocol::Context;
 use fence_protocol::control::{self, Request};
 
 use super::keeper::Keeper;
@@ -63,7 +63,7 @@ impl<'a> Site<'a> for Sidecar<'a> {
     /// The files are read once and not followed, since engines give the agent the same ones.
     fn netd_place(&self) -> NetdPlace {
         NetdPlace {
-            attached: Some(Wired {
+            attached: Some(Attached {
                 resolver_inside: true,
                 events_on_stdout: true,
             }),

@@ -13,7 +13,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::thread::{self, JoinHandle};
 
-use fence_init::handover::Stream;
+use fence_protocol::handover::Stream;
 use nix::sys::socket::{SockType, UnixAddr, getpeername, getsockopt, sockopt};
 
 use super::Master;

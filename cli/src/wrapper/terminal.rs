@@ -352,7 +352,7 @@ fn reopen(terminal: BorrowedFd<'_>) -> io::Result<File> {
         .read(true)
         .write(true)
         .custom_flags(libc::O_NONBLOCK | libc::O_NOCTTY);
-    options.open(fence_init::held::path(terminal))
+    options.open(fence_protocol::held::path(terminal))
 }
 
 fn is_canonical(terminal: &File) -> bool {

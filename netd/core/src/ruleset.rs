@@ -2,17 +2,17 @@
 //! `--print-ruleset` shows it in nft's syntax.
 //!
 //! It only steers, and refuses early. The namespace has no link, so without
-//! these rules nothing reaches the gate at all. For one with a link, see `wired`.
+//! these rules nothing reaches the gate at all. For one with a link, see `attached`.
 
+mod attached;
 mod print;
-mod wired;
 
 use std::collections::BTreeMap;
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
 
 use ipnet::IpNet;
 
-pub use self::wired::{CAPTURE_MARK, ENGINE_RESOLVER, NETD_MARK};
+pub use self::attached::{CAPTURE_MARK, ENGINE_RESOLVER, NETD_MARK};
 use crate::policy::{LOCALHOST, Policy};
 use crate::ports::PortRange;
 

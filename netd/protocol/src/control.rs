@@ -122,5 +122,5 @@ pub fn line(message: &impl Serialize) -> Vec<u8> {
 
 fn at<T>(dir: &Path, open: impl FnOnce(&Path) -> io::Result<T>) -> io::Result<T> {
     let dir = File::open(dir)?;
-    open(&fence_init::held::path(&dir).join(SOCKET_NAME))
+    open(&crate::held::path(&dir).join(SOCKET_NAME))
 }

@@ -1,111 +1,23 @@
-//! What the cli and netd say to each other.
+//! Every message between fence's processes, the channel that carries them, and fence's exit codes.
+//! It builds without Linux. It is fence's own plumbing, and may change in any release.
 
+pub mod channel;
+mod context;
+pub mod exit;
+pub mod handover;
+pub mod held;
+pub mod image_setup;
+pub mod process_lookup;
+
+#[cfg(feature = "policy")]
 pub mod control;
+#[cfg(feature = "policy")]
 pub mod event;
+#[cfg(feature = "policy")]
 pub mod machine;
+#[cfg(feature = "policy")]
+mod netd;
 
-use std::net::IpAddr;
-use std::time::Duration;
-
-use fence_core::inspected::Inspected;
-use fence_core::policy::Options;
-use fence_core::proxy::Proxies;
-use fence_core::rule::Rule;
-use fence_core::secret::Secret;
-use serde::{Deserialize, Serialize};
-
-/// What a run writes to the `--log` file. Its own log is rotated, and two files of that share this.
-pub const MAX_LOG: u64 = 256 << 20;
-
-#[derive(Serialize, Deserialize)]
-pub enum Order {
-    /// Descriptors: the connection to init, the control socket, the directory
-    /// that the sandbox reads its status from, then each event log.
-    Setup(Box<Setup>),
-    /// Follows `Setup`, once for each of its `published`. Descriptor: the host's listener.
-    Listener,
-    /// The host's resolver files have changed.
-    Resolver(ResolverFiles),
-    /// For the logs. netd's own warnings come back this way, so that all take one path.
-    Warning(String),
-    /// The run's own log has been rotated. Descriptor: its next file.
-    NextLog,
-    /// The sandbox has ended. netd delivers what is left, and sends `Summary`.
-    Finish,
-    /// May come before `Setup`: the namespace has a link, and init's part is its keeper's.
-    Wired(Wired),
-    /// The run's exit code, for the log. netd exits.
-    Exit { code: u8 },
-}
-
-#[derive(Serialize, Deserialize)]
-pub struct Setup {
-    pub run: String,
-    pub rules: Vec<Rule>,
-    pub options: Options,
-    pub tracing: bool,
-    /// For `--ask`: how long a question waits.
-    pub ask: Option<Duration>,
-
-    pub resolver: ResolverFiles,
-    pub proxies: Option<Proxies>,
-    /// For each listener on the host, the sandbox's port that it leads to.
-    pub published: Vec<u16>,
-    /// Guarded as netd's own addresses are. For when netd is not on the host.
-    pub hosts: Vec<IpAddr>,
-    /// With this, netd's first report is `Authority`.
-    pub inspection: Option<Inspection>,
-}
-
-#[derive(Serialize, Deserialize)]
-pub struct Inspection {
-    pub hosts: Vec<Inspected>,
-    pub secrets: Vec<Secret>,
-    /// The authorities that those hosts are checked against, as PEM.
-    pub roots: Vec<u8>,
-}
-
-#[derive(Clone, Copy, Serialize, Deserialize)]
-pub struct Wired {
-    /// Whether the resolvers are that namespace's, or else netd's own.
-    pub resolver_inside: bool,
-    /// Whether the second event log is stdout.
-    pub events_on_stdout: bool,
-}
-
-/// The contents of the host's files.
-#[derive(Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub struct ResolverFiles {
-    pub resolv_conf: String,
-    pub hosts: String,
-}
-
-#[derive(Serialize, Deserialize)]
-pub enum Report {
-    /// A line for the user.
-    Notice(String),
-    /// As `Notice`, and to be recorded.
-    Warning(String),
-    /// Why the fence could not be raised.
-    Failed(String),
-    Summary(Summary),
-    /// The certificate of the run's authority, as PEM.
-    Authority(String),
-}
-
-/// What was refused for want of a rule. Deny rules and libc's own tries are not counted.
-#[derive(Clone, Default, Serialize, Deserialize)]
-pub struct Summary {
-    pub total: u64,
-    /// In the order of their first time.
-    pub distinct: Vec<Refused>,
-}
-
-#[derive(Clone, Serialize, Deserialize)]
-pub struct Refused {
-    pub target: String,
-    pub why: String,
-    pub suggestion: Option<String>,
-    pub program: Option<String>,
-    pub count: u64,
-}
+pub use self::context::Context;
+#[cfg(feature = "policy")]
+pub use self::netd::*;

@@ -1,6 +1,6 @@
 //! From hickory's request to the question, and from the outcome to its response.
 
-use fence_init::inquiry::Flow;
+use fence_protocol::process_lookup::Flow;
 use hickory_proto::op::{Edns, Header, HeaderCounts, Metadata, OpCode, ResponseCode};
 use hickory_proto::rr::DNSClass;
 use hickory_proto::rr::rdata::opt::EdnsOption;

@@ -8,7 +8,7 @@ use fence_core::judge::{Lookup, RecordKind, fixed_addresses, is_incidental};
 use fence_core::name::Name;
 use fence_core::policy::Listed;
 use fence_core::verdict::{Reason, Refusal};
-use fence_init::inquiry::{Flow, Process};
+use fence_protocol::process_lookup::{Flow, Process};
 use futures_util::future::join_all;
 use hickory_proto::rr::rdata::CNAME;
 use hickory_proto::rr::{self, RData, Record, RecordType};

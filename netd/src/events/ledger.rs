@@ -8,7 +8,7 @@ use std::os::fd::OwnedFd;
 
 use fence_core::policy::{Net, Policy};
 use fence_core::verdict::Refusal;
-use fence_init::inquiry::STATUS_FILE;
+use fence_protocol::process_lookup::STATUS_FILE;
 use fence_protocol::{Refused, Summary};
 use nix::fcntl::{OFlag, openat, renameat};
 use nix::sys::stat::Mode;

@@ -18,9 +18,9 @@ use fence_core::name::Name;
 use fence_core::policy::{Net, Policy};
 use fence_core::rule::Rule;
 use fence_core::verdict::{Reason, Refusal};
-use fence_init::channel::Channel;
+use fence_protocol::channel::Channel;
 pub use fence_protocol::event::{Code, Event, Kind, Protocol};
-use fence_protocol::{MAX_LOG, Order, Report, Setup};
+use fence_protocol::{MAX_LOG, Report, Request, Setup};
 
 use self::ledger::{Ledger, MAX_DISTINCT, Seen};
 use self::log::Log;
@@ -29,7 +29,7 @@ pub use self::processes::{Processes, program_name};
 use self::queue::Queue;
 use crate::runtime::lock;
 
-pub type Cli = Channel<Report, Order>;
+pub type Cli = Channel<Report, Request>;
 
 /// For messages, in the order in which the logs are handed over.
 const LOG_NAMES: [&str; 3] = ["the run's event log", STDOUT, "the --log file"];
@@ -177,19 +177,19 @@ impl Events {
         self.notices.warn(line);
     }
 
-    /// Carries out the orders that concern only the logs, and gives back the others.
-    pub fn order_filter(&self) -> impl Fn((Order, Vec<OwnedFd>)) -> Option<Order> + use<> {
+    /// Carries out the requests that concern only the logs, and gives back the others.
+    pub fn request_filter(&self) -> impl Fn((Request, Vec<OwnedFd>)) -> Option<Request> + use<> {
         let logs = self.logs.clone();
-        move |(order, mut passed)| {
+        move |(request, mut passed)| {
             let mut logs = lock(&logs);
-            match (order, logs.first(), passed.pop()) {
-                (Order::NextLog, Some(own), Some(file)) => own.switch_to(file.into()),
-                (Order::NextLog, ..) => {}
-                (Order::Warning(text), ..) => {
+            match (request, logs.first(), passed.pop()) {
+                (Request::NextLog, Some(own), Some(file)) => own.switch_to(file.into()),
+                (Request::NextLog, ..) => {}
+                (Request::Warning(text), ..) => {
                     let event = Event::warning(text);
                     logs.iter_mut().for_each(|queue| queue.record(&event));
                 }
-                (order, ..) => return Some(order),
+                (request, ..) => return Some(request),
             }
             None
         }

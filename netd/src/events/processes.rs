@@ -10,8 +10,8 @@ use std::time::{Duration, Instant};
 
 use fence_core::name::Name;
 use fence_core::text::printable;
-use fence_init::channel::Channel;
-use fence_init::inquiry::{Finding, Flow, Inquiry, Process, Subject};
+use fence_protocol::channel::Channel;
+use fence_protocol::process_lookup::{Finding, Flow, Process, ProcessLookup, Subject};
 use tokio::sync::oneshot;
 
 use super::rate::RateLimit;
@@ -29,7 +29,7 @@ const REST: u32 = 10;
 const MAX_REMEMBERED: usize = 16_384;
 
 pub struct Processes {
-    queue: mpsc::SyncSender<(Inquiry, oneshot::Sender<Finding>)>,
+    queue: mpsc::SyncSender<(ProcessLookup, oneshot::Sender<Finding>)>,
     /// None when every program is to be named.
     allowed: Option<Mutex<RateLimit>>,
     refused: Mutex<RateLimit>,
@@ -54,9 +54,9 @@ pub fn program_name(process: Option<&Process>) -> Option<String> {
 impl Processes {
     /// Also returns init's end of the connection.
     pub fn start(name_every_program: bool) -> io::Result<(Self, OwnedFd)> {
-        let (init, theirs) = Channel::<Inquiry, Finding>::pair()?;
+        let (init, theirs) = Channel::<ProcessLookup, Finding>::pair()?;
         let (queue, lookups) =
-            mpsc::sync_channel::<(Inquiry, oneshot::Sender<Finding>)>(MAX_QUEUED);
+            mpsc::sync_channel::<(ProcessLookup, oneshot::Sender<Finding>)>(MAX_QUEUED);
         let rest_until = Arc::new(Mutex::new(Instant::now()));
         let rest = rest_until.clone();
         std::thread::Builder::new().spawn(move || {
@@ -120,7 +120,7 @@ impl Processes {
     ) -> impl Future<Output = Finding> + use<> {
         let asked = wanted.then(|| {
             let (reply, finding) = oneshot::channel();
-            let _ = self.queue.try_send((Inquiry { about, line }, reply));
+            let _ = self.queue.try_send((ProcessLookup { about, line }, reply));
             (finding, self.waiting.clone())
         });
         async {

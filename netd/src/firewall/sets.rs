@@ -7,9 +7,9 @@ use std::os::fd::{AsFd, OwnedFd};
 
 use fence_core::leases::{Edit, Element};
 use fence_core::ruleset::{LEASE_SETS, LOCAL_SET, SWITCH_SET, UDP_SETS};
-use fence_init::channel::Channel;
-use fence_init::handover::{SetEdit, SetElement};
 use fence_init::nfnetlink::{Rejected, transact};
+use fence_protocol::channel::Channel;
+use fence_protocol::handover::{SetEdit, SetElement};
 
 use super::load::octets;
 use super::sys::{self, Batch, MAX_ELEMENTS};

@@ -4,8 +4,8 @@ use std::io;
 use std::os::fd::{AsFd, OwnedFd};
 
 use fence_core::ruleset::{Ruleset, TABLE};
-use fence_init::handover::SetEdit;
 use fence_init::nfnetlink::{Rejected, Request, transact};
+use fence_protocol::handover::SetEdit;
 use nix::errno::Errno;
 
 use super::sys::Batch;

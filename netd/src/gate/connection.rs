@@ -7,7 +7,7 @@ use fence_core::judge::{Admitted, Dial, Resolved};
 use fence_core::name::Name;
 use fence_core::policy::Listed;
 use fence_core::verdict::{Reason, Refusal, Via};
-use fence_init::inquiry::{Flow, Process};
+use fence_protocol::process_lookup::{Flow, Process};
 use futures_util::FutureExt;
 use futures_util::future::{BoxFuture, OptionFuture, Shared};
 use hickory_proto::rr::RecordType;

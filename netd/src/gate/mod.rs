@@ -17,7 +17,7 @@ use std::sync::Arc;
 use fence_core::judge::{Admitted, Dial};
 use fence_core::ruleset::GATE_PORT;
 use fence_core::verdict::{Refusal, Via};
-use fence_init::inquiry::Flow;
+use fence_protocol::process_lookup::Flow;
 use socket2::{SockRef, TcpKeepalive};
 use tokio::net::TcpStream;
 

@@ -7,8 +7,8 @@ use std::sync::{Arc, mpsc};
 use std::time::Duration;
 
 use fence_core::policy::LOCALHOST;
-use fence_init::channel::Channel;
-use fence_init::inquiry::SocketWanted;
+use fence_protocol::channel::Channel;
+use fence_protocol::process_lookup::SocketWanted;
 use tokio::net::{TcpSocket, TcpStream};
 use tokio::sync::oneshot;
 use tokio::time::timeout;

@@ -4,14 +4,14 @@ use std::io;
 use std::time::Duration;
 
 use fence_core::rule::MAX_RULE;
-use fence_init::exit;
+use fence_protocol::exit;
 use tokio::io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader};
 use tokio::net::TcpStream;
 
 use crate::state::State;
 
 const TIMEOUT: Duration = Duration::from_secs(5);
-const _: () = assert!(fence_init::inquiry::WHY_PORT == fence_core::ruleset::GATE_PORT);
+const _: () = assert!(fence_protocol::process_lookup::WHY_PORT == fence_core::ruleset::GATE_PORT);
 
 pub async fn answer(mut client: TcpStream, state: &State) -> io::Result<()> {
     let mut line = Vec::new();

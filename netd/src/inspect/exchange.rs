@@ -7,7 +7,7 @@ use fence_core::request::{Action, Asked};
 use fence_core::secret::Echoes;
 use fence_core::text::printable;
 use fence_core::verdict::{Reason, Refusal, Via};
-use fence_init::inquiry::Flow;
+use fence_protocol::process_lookup::Flow;
 use http_body_util::BodyExt;
 use hyper::body::{Body as _, Incoming};
 use hyper::client::conn::{http1, http2};

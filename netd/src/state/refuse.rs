@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use fence_core::runtime_rules::is_undecided;
 use fence_core::verdict::{Reason, Refusal};
-use fence_init::inquiry::{Flow, Subject};
+use fence_protocol::process_lookup::{Flow, Subject};
 
 use super::State;
 use crate::events::{Event, program_name};

@@ -7,8 +7,8 @@ use std::net::SocketAddr;
 use std::os::fd::OwnedFd;
 use std::sync::Mutex;
 
-use fence_init::channel::Channel;
-use fence_protocol::Wired;
+use fence_protocol::Attached;
+use fence_protocol::channel::Channel;
 use serde::{Deserialize, Serialize};
 use socket2::{Domain, Socket, Type};
 
@@ -25,10 +25,10 @@ type Helper = Channel<SocketWanted, Result<(), i32>>;
 
 /// By default, those of netd's own namespace.
 #[derive(Default)]
-pub struct Sockets(Option<(Wired, Mutex<Helper>)>);
+pub struct Sockets(Option<(Attached, Mutex<Helper>)>);
 
 impl Sockets {
-    pub fn attached(mode: Wired, helper: OwnedFd) -> Self {
+    pub fn attached(mode: Attached, helper: OwnedFd) -> Self {
         Self(Some((mode, Mutex::new(Channel::new(helper)))))
     }
 

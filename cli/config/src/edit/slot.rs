@@ -109,7 +109,7 @@ impl Slot {
     }
 
     fn dir_path(&self) -> PathBuf {
-        fence_init::held::path(&self.dir)
+        fence_protocol::held::path(&self.dir)
     }
 
     fn path(&self) -> PathBuf {

@@ -6,7 +6,7 @@ use std::os::fd::OwnedFd;
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 
-use fence_init::held;
+use fence_protocol::held;
 use nix::fcntl::{OFlag, openat};
 use nix::sys::stat::Mode;
 

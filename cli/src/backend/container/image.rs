@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 
 use bollard::query_parameters::CreateImageOptions;
 use fence_core::text::{printable, shell_word};
-use fence_init::handover::HOME;
+use fence_protocol::handover::HOME;
 use futures_util::StreamExt;
 
 use super::engine::{Engine, cause, status};

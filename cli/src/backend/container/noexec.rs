@@ -5,7 +5,7 @@ use std::io;
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 
-use fence_init::handover::{DIR, INIT_NAME};
+use fence_protocol::handover::{DIR, INIT_NAME};
 use nix::sys::statvfs::{FsFlags, statvfs};
 use tempfile::TempDir;
 

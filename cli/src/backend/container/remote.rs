@@ -7,8 +7,8 @@ use std::path::{Path, PathBuf};
 use std::time::Instant;
 
 use bollard::models::ContainerCreateBody;
-use fence_init::Context;
-use fence_init::handover::HOME;
+use fence_protocol::Context;
+use fence_protocol::handover::HOME;
 use nix::unistd::{getegid, geteuid};
 
 use super::engine::Engine;

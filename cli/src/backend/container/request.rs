@@ -8,7 +8,7 @@ use bollard::models::{
     ContainerCreateBody, HealthConfig, HostConfig, HostConfigLogConfig, RestartPolicy,
     RestartPolicyNameEnum,
 };
-use fence_init::handover::{DIR, INIT_NAME};
+use fence_protocol::handover::{DIR, INIT_NAME};
 
 use super::limits::Enforces;
 use super::{labels, mounts};

@@ -7,7 +7,7 @@ use std::os::unix::fs::PermissionsExt;
 use std::os::unix::net::UnixListener;
 use std::path::{Path, PathBuf};
 
-use fence_init::handover::{INIT_NAME, SOCKET_NAME};
+use fence_protocol::handover::{INIT_NAME, SOCKET_NAME};
 
 use crate::runs::Run;
 
@@ -49,7 +49,7 @@ impl RunDir {
     pub fn listen(&self) -> io::Result<UnixListener> {
         self.write(INIT_NAME, crate::backend::INIT_BINARY, 0o555)?;
         let dir = File::open(&self.path)?;
-        UnixListener::bind(fence_init::held::path(&dir).join(SOCKET_NAME))
+        UnixListener::bind(fence_protocol::held::path(&dir).join(SOCKET_NAME))
     }
 
     pub fn stop_listening(&self) {

@@ -9,7 +9,7 @@ use std::sync::Arc;
 use bollard::models::{ContainerCreateBody, HostConfig, Mount, MountType};
 use fence_core::policy::Net;
 use fence_core::text::printable;
-use fence_init::Context;
+use fence_protocol::Context;
 
 use super::attach::Complaints;
 use super::engine::Engine;

@@ -6,7 +6,7 @@ use std::io;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
-use fence_init::handover::HOME;
+use fence_protocol::handover::HOME;
 
 use super::contents::Contents;
 use super::engine::Engine;

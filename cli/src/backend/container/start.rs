@@ -7,8 +7,8 @@ use std::rc::Rc;
 use std::time::{Duration, SystemTime};
 
 use bollard::models::ContainerCreateBody;
-use fence_init::Context;
-use fence_init::image_setup::{Accounts, ImageSetup};
+use fence_protocol::Context;
+use fence_protocol::image_setup::{Accounts, ImageSetup};
 
 use super::contents::Contents;
 use super::engine::Engine;

@@ -6,10 +6,11 @@ use std::fs::{self, File};
 use std::io::{PipeReader, Read};
 use std::os::fd::OwnedFd;
 
+use fence_init::capabilities;
 use fence_init::capabilities::CapabilitySet;
-use fence_init::channel::Channel;
-use fence_init::handover::{DIR, INIT_NAME};
-use fence_init::{Context, capabilities};
+use fence_protocol::Context;
+use fence_protocol::channel::Channel;
+use fence_protocol::handover::{DIR, INIT_NAME};
 use nix::mount::{MsFlags, mount};
 use nix::unistd::{self, Gid, Uid};
 use serde::{Deserialize, Serialize};

@@ -11,8 +11,8 @@ mod view;
 use std::io::{self, Write};
 use std::os::fd::AsRawFd;
 
-use fence_init::Context;
-use fence_init::channel::Channel;
+use fence_protocol::Context;
+use fence_protocol::channel::Channel;
 use nix::sched::{CloneFlags, clone};
 use nix::sys::signal::{Signal, kill};
 use nix::unistd::Pid;
@@ -56,7 +56,7 @@ impl Driver for Native<'_> {
 
     fn start(&mut self, blueprint: Blueprint<'_>) -> Result<Option<Started>, Failure> {
         let (started, process) = start(blueprint).map_err(|mut failure| {
-            let cannot_run = failure.code == fence_init::exit::NOT_ENFORCED;
+            let cannot_run = failure.code == fence_protocol::exit::NOT_ENFORCED;
             if cannot_run && let Some(engine) = super::container::working_engine() {
                 failure = failure.hint(format_args!(
                     "{engine} works here: `--backend {engine}` uses it instead"
@@ -108,7 +108,7 @@ impl Process {
         let _ = kill(self.pid, Signal::SIGKILL);
         // Before init is reaped, while its pid is still its own.
         let begun = self.capping.and_then(Pending::abandon);
-        let _ = fence_init::channel::retry(|| nix::sys::wait::waitpid(self.pid, None));
+        let _ = fence_protocol::channel::retry(|| nix::sys::wait::waitpid(self.pid, None));
         self.caps
             .or(begun)
             .map(Enforced::release)

@@ -12,7 +12,7 @@ use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
-use fence_init::handover::HOME;
+use fence_protocol::handover::HOME;
 
 use super::private::is_public;
 use crate::environment::Variables;

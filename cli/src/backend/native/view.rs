@@ -4,7 +4,7 @@ use std::borrow::Cow;
 use std::path::{Path, PathBuf};
 use std::{fs, io};
 
-use fence_init::handover::{self, HOME};
+use fence_protocol::handover::{self, HOME};
 
 use super::private;
 use super::tools::Tools;

@@ -8,12 +8,13 @@ use std::path::Path;
 use std::sync::{Arc, Mutex, PoisonError};
 
 use fence_core::ruleset::{CAPTURE_MARK, GATE_PORT, LOG_GROUP, OWN_V4, OWN_V6};
-use fence_init::channel::{Channel, retry};
-use fence_init::handover::{FromNetd, Network, SetEdit, ToNetd};
 use fence_init::nfnetlink::Rejected;
 use fence_init::sockets::{self, Sockets};
-use fence_init::{Context, capabilities, steering};
+use fence_init::{capabilities, steering};
 use fence_netd::{SocketWanted, Table};
+use fence_protocol::Context;
+use fence_protocol::channel::{Channel, retry};
+use fence_protocol::handover::{FromNetd, Network, SetEdit, ToNetd};
 use nix::errno::Errno;
 use nix::poll::{PollFd, PollFlags, poll};
 use nix::sched::{CloneFlags, setns};
@@ -185,7 +186,7 @@ fn hand_over(
                 netd.send_with(&ToNetd::Relaying, &[theirs.as_fd()])
             }
             // Its connection for inquiries closes: the command's processes are out of sight.
-            FromNetd::Stands => return Ok(()),
+            FromNetd::Ready => return Ok(()),
         };
         sent.context("answering netd")?;
     }

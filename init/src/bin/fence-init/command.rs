@@ -7,8 +7,8 @@ use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::os::unix::process::CommandExt;
 use std::process;
 
-use fence_init::handover::{Spec, Stream};
-use fence_init::{Context, exit};
+use fence_protocol::handover::{Spec, Stream};
+use fence_protocol::{Context, exit};
 use nix::fcntl::{OFlag, open};
 use nix::sys::signal::SigSet;
 use nix::sys::stat::{Mode, umask};

@@ -5,9 +5,9 @@ use std::os::unix::fs::{PermissionsExt, lchown, symlink};
 use std::path::Path;
 use std::{fs, io};
 
-use fence_init::Context;
-use fence_init::handover::HOME;
-use fence_init::image_setup::{Accounts, ImageSetup};
+use fence_protocol::Context;
+use fence_protocol::handover::HOME;
+use fence_protocol::image_setup::{Accounts, ImageSetup};
 
 pub fn adjust(setup: &ImageSetup, uid: u32, gid: u32) -> Result<(), String> {
     if setup.read_only {

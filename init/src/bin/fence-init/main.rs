@@ -16,9 +16,10 @@ use std::os::unix::net::UnixStream;
 use std::path::PathBuf;
 use std::process::ExitCode;
 
-use fence_init::handover::{self, FromInit, FromNetd, Spec, ToInit, ToNetd};
 use fence_init::sockets::Sockets;
-use fence_init::{Context, exit, network, nfnetlink};
+use fence_init::{network, nfnetlink};
+use fence_protocol::handover::{self, FromInit, FromNetd, Spec, ToInit, ToNetd};
+use fence_protocol::{Context, exit};
 
 use crate::command::{Failure, Streams};
 use crate::supervise::{Cli, Netd};
@@ -119,7 +120,7 @@ fn set_up_firewall(netd: &Netd, spec: &Spec, ipv6: bool) -> Result<Vec<OwnedFd>,
                 let relay = relay::start(sockets.nftables.as_fd(), &table, &sets, spec.uid)?;
                 netd.send_with(&ToNetd::Relaying, &[relay.as_fd()])
             }
-            FromNetd::Stands => return Ok(passed),
+            FromNetd::Ready => return Ok(passed),
         };
         sent.context("answering netd")?;
     }

@@ -3,9 +3,9 @@
 use std::io;
 use std::os::fd::{AsFd, OwnedFd};
 
-use fence_init::Context;
-use fence_init::channel::Channel;
-use fence_init::inquiry::SocketWanted;
+use fence_protocol::Context;
+use fence_protocol::channel::Channel;
+use fence_protocol::process_lookup::SocketWanted;
 use socket2::{Domain, Socket, Type};
 
 pub fn start(connection: OwnedFd) -> Result<(), String> {

@@ -4,7 +4,7 @@ use std::io::Read;
 use std::net::IpAddr;
 use std::{fs, io};
 
-use fence_init::inquiry::{Flow, Process};
+use fence_protocol::process_lookup::{Flow, Process};
 use socket2::{Domain, Protocol, Socket, Type};
 
 const SOCK_DIAG_BY_FAMILY: u16 = 20;

@@ -1,8 +1,8 @@
 //! Gives up privilege, for good.
 
-use fence_init::Context;
 use fence_init::capabilities::{self, CapabilitySet};
-use fence_init::handover::Spec;
+use fence_protocol::Context;
+use fence_protocol::handover::Spec;
 use nix::sys::prctl;
 use nix::unistd::{self, Gid, Uid};
 

@@ -9,8 +9,8 @@ use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
 use std::os::unix::fs::{FileTypeExt, OpenOptionsExt};
 use std::time::{Duration, Instant};
 
-use fence_init::channel::Channel;
-use fence_init::inquiry::{Finding, Inquiry, Subject};
+use fence_protocol::channel::Channel;
+use fence_protocol::process_lookup::{Finding, ProcessLookup, Subject};
 use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
 use nix::sys::socket::{MsgFlags, UnixAddr, getsockname, send};
 use nix::sys::termios::{LocalFlags, tcgetattr};
@@ -41,14 +41,14 @@ struct Notifier {
 
 /// Refusals hold without it, so a failure to start is not the run's.
 pub fn start(connection: OwnedFd, shared: Identity) {
-    let netd = Channel::<Finding, Inquiry>::new(connection);
+    let netd = Channel::<Finding, ProcessLookup>::new(connection);
     let mut notifier = Notifier {
         shared,
         told: HashMap::new(),
     };
     let _ = std::thread::Builder::new().spawn(move || {
         let mut owners = Owners::new().ok();
-        while let Ok(Inquiry { about, line }) = netd.recv() {
+        while let Ok(ProcessLookup { about, line }) = netd.recv() {
             let before = processor_time();
             let late = matches!(about, Subject::Known(_));
             let process = match about {

@@ -7,11 +7,11 @@
 
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd, RawFd};
 
-use fence_init::Context;
 use fence_init::capabilities::CapabilitySet;
-use fence_init::channel::Channel;
-use fence_init::handover::{SetEdit, SetElement};
 use fence_init::nfnetlink::{Rejected, Request, transact};
+use fence_protocol::Context;
+use fence_protocol::channel::Channel;
+use fence_protocol::handover::{SetEdit, SetElement};
 use nix::errno::Errno;
 use nix::unistd::{ForkResult, fork};
 

@@ -4,7 +4,7 @@
 
 use std::collections::BTreeMap;
 
-use fence_init::Context;
+use fence_protocol::Context;
 use seccompiler::{
     BackendError, BpfProgram, SeccompAction, SeccompCmpArgLen, SeccompCmpOp, SeccompCondition,
     SeccompFilter, SeccompRule,

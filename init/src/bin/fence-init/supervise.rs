@@ -2,9 +2,9 @@
 
 use std::os::fd::AsFd;
 
-use fence_init::channel::{Channel, retry};
-use fence_init::handover::{FromInit, FromNetd, ToInit, ToNetd};
-use fence_init::{Context, exit};
+use fence_protocol::channel::{Channel, retry};
+use fence_protocol::handover::{FromInit, FromNetd, ToInit, ToNetd};
+use fence_protocol::{Context, exit};
 use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
 use nix::sys::signal::SigSet;
 use nix::sys::signalfd::{SfdFlags, SignalFd};

@@ -5,8 +5,8 @@ use std::net::{Ipv4Addr, TcpStream};
 use std::path::Path;
 use std::process::ExitCode;
 
-use fence_init::exit;
-use fence_init::inquiry::{INSIDE_DIR, STATUS_FILE, WHY_PORT};
+use fence_protocol::exit;
+use fence_protocol::process_lookup::{INSIDE_DIR, STATUS_FILE, WHY_PORT};
 
 const USAGE: &str = "inside the sandbox there is only `fence why [HOST[:PORT] | URL]`; the user can change the policy from outside";
 

@@ -12,7 +12,7 @@ use std::time::Duration;
 
 use fence_core::judge::Dial;
 use fence_core::verdict::{Refusal, Via};
-use fence_init::inquiry::Flow;
+use fence_protocol::process_lookup::Flow;
 use futures_util::StreamExt;
 use futures_util::stream::FuturesUnordered;
 use nix::sys::socket::{MsgFlags, recv};

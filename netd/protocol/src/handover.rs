@@ -3,7 +3,7 @@
 //! ```text
 //! cli  -> init   Spec, with a connection to netd and the command's streams
 //! init -> netd   Sockets, opened inside the sandbox
-//! netd -> init   Load (the ruleset), Relay if netd may not write the sets, then Stands
+//! netd -> init   Load (the ruleset), Relay if netd may not write the sets, then Ready
 //! init -> cli    Ready, with the terminal; init has no privilege from here on
 //! cli  -> init   Start
 //! init -> cli    Stopped any number of times, then Exited
@@ -16,18 +16,17 @@ use std::ffi::OsString;
 use std::net::{Ipv4Addr, Ipv6Addr};
 use std::path::PathBuf;
 
+use nix::errno::Errno;
 use serde::{Deserialize, Serialize};
 
 use crate::image_setup::ImageSetup;
+pub use crate::image_setup::{HOME, USER, group_entry, passwd_entry, with_entry};
 
 /// fence's own directory inside the sandbox.
 pub const DIR: &str = "/.fence";
 pub const INIT_NAME: &str = "init";
 /// In a container init connects to this; the native backend passes a connection as stdin.
 pub const SOCKET_NAME: &str = "handover";
-
-pub const USER: &str = "agent";
-pub const HOME: &str = "/home/agent";
 
 #[derive(Serialize, Deserialize)]
 pub enum ToInit {
@@ -117,9 +116,9 @@ pub enum FromNetd {
     Load(Vec<Vec<u8>>),
     /// Names all that the relay will ever touch.
     Relay { table: String, sets: Vec<String> },
-    /// Descriptors: a connection on which init answers `Inquiry`s, and one for
+    /// Descriptors: a connection on which init answers `ProcessLookup`s, and one for
     /// `SocketWanted` if a port is published.
-    Stands,
+    Ready,
 }
 
 /// The kernel refused the message numbered `sequence`.
@@ -127,6 +126,21 @@ pub enum FromNetd {
 pub struct Rejected {
     pub sequence: u32,
     pub errno: i32,
+}
+
+impl Rejected {
+    pub fn error(self) -> std::io::Error {
+        std::io::Error::from_raw_os_error(self.errno)
+    }
+}
+
+impl From<Errno> for Rejected {
+    fn from(errno: Errno) -> Self {
+        Self {
+            sequence: 0,
+            errno: errno as i32,
+        }
+    }
 }
 
 /// Elements to add to, or delete from, one of the sets named in `Relay`.
@@ -141,42 +155,4 @@ pub struct SetEdit {
 pub struct SetElement {
     pub key: Vec<u8>,
     pub timeout_ms: Option<u64>,
-}
-
-/// `file`, a passwd or group file, with `entry` in place of any other for its
-/// name. It comes before entries that share its id, so look-ups by id find it.
-pub fn with_entry(file: &str, entry: &str) -> String {
-    let field = |line: &str, index: usize| line.split(':').nth(index).map(str::to_owned);
-    let mut lines: Vec<&str> = file
-        .lines()
-        .filter(|line| field(line, 0) != field(entry, 0))
-        .collect();
-    let rival = lines
-        .iter()
-        .position(|line| field(line, 2) == field(entry, 2));
-    lines.insert(rival.unwrap_or(lines.len()), entry);
-    lines.join("\n") + "\n"
-}
-
-pub fn passwd_entry(uid: u32, gid: u32, shell: &str) -> String {
-    format!("{USER}:x:{uid}:{gid}::{HOME}:{shell}")
-}
-
-pub fn group_entry(gid: u32) -> String {
-    format!("{USER}:x:{gid}:")
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn the_agent_wins_by_name_and_by_id() {
-        let file = "root:x:0:\nnode:x:1000:\nagent:x:7:";
-        assert_eq!(
-            with_entry(file, &group_entry(1000)),
-            "root:x:0:\nagent:x:1000:\nnode:x:1000:\n"
-        );
-        assert_eq!(with_entry("", &group_entry(5)), "agent:x:5:\n");
-    }
 }

@@ -22,6 +22,12 @@ const INBOUND_MARK: u32 = 0x00fe_0003;
 pub const ENGINE_RESOLVER: IpAddr = IpAddr::V4(Ipv4Addr::new(127, 0, 0, 11));
 
 impl Ruleset {
+    /// The former name of `attached`.
+    #[doc(hidden)]
+    pub fn wired(policy: &Policy, ipv6: bool) -> Self {
+        Self::attached(policy, ipv6)
+    }
+
     /// Connections may come in to the TCP ports of `inbound`.
     pub fn shut(inbound: &[u16]) -> Self {
         let resolver = || To(ENGINE_RESOLVER.into());
@@ -72,7 +78,7 @@ impl Ruleset {
     }
 
     /// What is added to [`Self::shut`].
-    pub fn wired(policy: &Policy, ipv6: bool) -> Self {
+    pub fn attached(policy: &Policy, ipv6: bool) -> Self {
         let mut ruleset = Self::new(policy, ipv6);
         for chain in &mut ruleset.chains {
             let first = match chain.hook {

@@ -2,7 +2,8 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::handover::{group_entry, passwd_entry, with_entry};
+pub const USER: &str = "agent";
+pub const HOME: &str = "/home/agent";
 
 #[derive(Serialize, Deserialize)]
 pub struct ImageSetup {
@@ -46,5 +47,43 @@ impl Accounts {
             group: with_entry(&without_caller(&self.group), &group_entry(gid)),
             has_bash: self.has_bash,
         }
+    }
+}
+
+/// `file`, a passwd or group file, with `entry` in place of any other for its
+/// name. It comes before entries that share its id, so look-ups by id find it.
+pub fn with_entry(file: &str, entry: &str) -> String {
+    let field = |line: &str, index: usize| line.split(':').nth(index).map(str::to_owned);
+    let mut lines: Vec<&str> = file
+        .lines()
+        .filter(|line| field(line, 0) != field(entry, 0))
+        .collect();
+    let rival = lines
+        .iter()
+        .position(|line| field(line, 2) == field(entry, 2));
+    lines.insert(rival.unwrap_or(lines.len()), entry);
+    lines.join("\n") + "\n"
+}
+
+pub fn passwd_entry(uid: u32, gid: u32, shell: &str) -> String {
+    format!("{USER}:x:{uid}:{gid}::{HOME}:{shell}")
+}
+
+pub fn group_entry(gid: u32) -> String {
+    format!("{USER}:x:{gid}:")
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_agent_wins_by_name_and_by_id() {
+        let file = "root:x:0:\nnode:x:1000:\nagent:x:7:";
+        assert_eq!(
+            with_entry(file, &group_entry(1000)),
+            "root:x:0:\nagent:x:1000:\nnode:x:1000:\n"
+        );
+        assert_eq!(with_entry("", &group_entry(5)), "agent:x:5:\n");
     }
 }

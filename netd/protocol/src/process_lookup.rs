@@ -12,7 +12,7 @@ pub const STATUS_FILE: &str = "status";
 pub const WHY_PORT: u16 = 1;
 
 #[derive(Serialize, Deserialize)]
-pub struct Inquiry {
+pub struct ProcessLookup {
     pub about: Subject,
     /// For the process's stderr, without a newline.
     pub line: Option<String>,
@@ -27,7 +27,7 @@ pub struct SocketWanted {
 #[derive(Clone, Serialize, Deserialize)]
 pub enum Subject {
     Socket(Flow),
-    /// A process that an earlier inquiry found.
+    /// A process that an earlier look-up found.
     Known(Process),
 }
 
@@ -51,6 +51,6 @@ pub struct Finding {
     pub process: Option<Process>,
     /// The line is on the command's own stderr, so the user has it already.
     pub shown: bool,
-    /// The processor time that the inquiry took.
+    /// The processor time that the look-up took.
     pub cost: std::time::Duration,
 }
