@@ -182,16 +182,32 @@ fn a_runs_end_is_recorded_on_a_full_disk(world: &World) {
 }
 
 fn the_log_rotates_and_keeps_warnings_and_policy_changes(world: &World) {
-    rotates(world, world.shell("--net full"), 3);
+    let shell = world.shell("--net full");
+    rotates(world, shell, own_log(world), 3);
 }
 
 fn the_log_of_a_remote_run_rotates_too(world: &World) {
-    rotates(world, Rig::new(world).shell("--net full"), 1);
+    let rig = Rig::new(world);
+    let shell = rig.shell("--net full");
+    // The state directory is a mount of the lab's host alone.
+    let record: Value = serde_json::from_slice(&owner(world, "inspect").stdout).unwrap();
+    let (fence, dir) = (
+        shell.fence.process().0,
+        record["directory"].as_str().unwrap(),
+    );
+    rotates(
+        world,
+        shell,
+        format!("/proc/{fence}/root{dir}/events.jsonl").into(),
+        1,
+    );
 }
 
 /// Each file is grown from outside, as days of traffic would.
-fn rotates(world: &World, mut shell: Shell, times: u32) {
-    let first = own_log(world);
+fn rotates(world: &World, mut shell: Shell, first: PathBuf, times: u32) {
+    // It stays in reach when fence has gone.
+    let dir = File::open(first.parent().unwrap()).unwrap();
+    let first = fence_protocol::held::path(&dir).join("events.jsonl");
     let file = |number: u32| match number {
         0 => first.clone(),
         _ => first.with_file_name(format!("events.{number}.jsonl")),

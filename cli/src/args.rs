@@ -1,47 +1,17 @@
 //! The command line.
 
-mod passed;
-#[cfg(all(test, target_os = "linux"))]
-mod released;
 mod settings;
 
 use std::ffi::OsString;
 use std::path::PathBuf;
 
-use clap::Parser;
+use fence_config::failure::Failure;
+use fence_config::resolve::{AgentFlags, Request};
+use fence_config::settings::Flag;
+use fence_runtime::messages;
 
 pub use self::settings::{Selection, SettingFlags};
-use crate::commands::Verb;
-use crate::config::resolve::{AgentFlags, Request};
-use crate::config::settings::Flag;
-use crate::failure::Failure;
-use crate::{output, probe};
-
-/// Runs a command so that it reaches only the hosts that a policy names
-#[derive(Parser)]
-#[command(name = "fence", version)]
-struct Args {
-    #[command(subcommand)]
-    verb: Verb,
-}
-
-/// Nothing, if help or the version was asked for and has been printed.
-pub fn parse() -> Result<Option<Verb>, Failure> {
-    match parse_words(std::env::args_os().collect()) {
-        Ok(verb) => Ok(Some(verb)),
-        Err(error) if error.use_stderr() => Err(Failure::usage(error.render())),
-        Err(help) => output::print(help.render()).map(|_| None),
-    }
-}
-
-fn parse_words(mut words: Vec<OsString>) -> Result<Verb, clap::Error> {
-    let passed = passed::split(&mut words);
-    let mut verb = Args::try_parse_from(words)?.verb;
-    if let Verb::Run(args) = &mut verb {
-        args.passed = passed;
-    }
-    Ok(verb)
-}
+use crate::probe;
 
 #[derive(clap::Args)]
 #[command(args_override_self = true)]
@@ -51,7 +21,7 @@ pub struct RunArgs {
     words: Vec<OsString>,
 
     #[arg(skip)]
-    passed: AgentFlags,
+    pub passed: AgentFlags,
 
     #[command(flatten)]
     settings: SettingFlags<Every>,
@@ -138,7 +108,7 @@ impl RunArgs {
 
     pub fn request(&self) -> Result<Request, Failure> {
         if self.debug {
-            output::start_debugging();
+            messages::start_debugging();
         }
         Ok(Request {
             no_defaults: probe::is_probe(),

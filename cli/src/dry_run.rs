@@ -2,74 +2,72 @@
 
 use std::ffi::OsString;
 
+use fence_config::failure::Failure;
+use fence_config::paths::shown;
+use fence_config::spec::{BackendSpec, RunSpec, Seccomp};
 use fence_core::text::{printable, shell_word};
 use fence_protocol::handover::USER;
+use fence_runtime::backend::container;
+use fence_runtime::limits::Resource;
+use fence_runtime::workspace::{Layout, environment};
+use fence_runtime::{messages, state};
 
-use crate::backend::{Backend, container};
-use crate::caps::Cap;
-use crate::failure::Failure;
-use crate::files::Layout;
-use crate::output::shown;
-use crate::spec::{RunSpec, Seccomp};
-use crate::{environment, runs, table};
+use crate::ui::table;
 
 /// For `--dry-run`.
-pub fn describe(plan: &RunSpec) -> Result<String, Failure> {
-    let sandbox = &plan;
-    let layout = Layout::plan(sandbox, &plan.policy, plan.backend.is_native(), None)?;
-    let (backend, request) = match &plan.backend {
-        Backend::Native => ("native".to_owned(), String::new()),
-        Backend::Container(spec) => (
-            spec.engine
+pub fn describe(spec: &RunSpec) -> Result<String, Failure> {
+    let layout = Layout::plan(spec, &spec.policy, spec.backend.is_native(), None)?;
+    let (backend, request) = match &spec.backend {
+        BackendSpec::Native => ("native".to_owned(), String::new()),
+        BackendSpec::Container(container_spec) => (
+            container_spec
+                .engine
                 .map_or("docker or podman".to_owned(), |engine| engine.to_string()),
             format!(
                 "\n{}\n",
-                container::describe(spec, sandbox, &layout)?.trim_end()
+                container::describe(container_spec, spec, &layout)?.trim_end()
             ),
         ),
     };
-    let labels = sandbox
+    let labels = spec
         .settings
         .labels
         .iter()
         .map(|(key, value)| printable(format!("{key}={value}")));
-    let caps = Cap::ALL.map(|cap| (cap.name(), vec![cap_line(cap, plan)]));
-    let shm = sandbox.settings.shm_size();
-    let timeout = sandbox
+    let limits = Resource::ALL.map(|resource| (resource.name(), vec![cap_line(resource, spec)]));
+    let shm = spec.settings.shm_size();
+    let timeout = spec
         .settings
         .timeout
         .map(|limit| humantime::format_duration(limit).to_string());
     let first = [
         ("backend", vec![backend]),
-        (
-            "name",
-            sandbox.settings.name.iter().map(printable).collect(),
-        ),
+        ("name", spec.settings.name.iter().map(printable).collect()),
         ("labels", labels.collect()),
-        ("command", vec![command(sandbox)]),
+        ("command", vec![command(spec)]),
         ("directory", vec![shown(&layout.cwd)]),
-        ("policy", vec![plan.policy_summary.clone()]),
-        ("mounts", mounts(plan, &layout)),
-        ("variables", vec![variables(sandbox, &layout)]),
-        ("hardening", vec![hardening(sandbox)]),
+        ("policy", vec![spec.policy_summary.clone()]),
+        ("mounts", mounts(spec, &layout)),
+        ("variables", vec![variables(spec, &layout)]),
+        ("hardening", vec![hardening(spec)]),
     ];
     let last = [
-        ("shm-size", vec![table::bytes(shm)]),
+        ("shm-size", vec![messages::bytes(shm)]),
         ("timeout", timeout.into_iter().collect()),
         ("warnings", layout.warnings.clone()),
     ];
     let rows = first
         .into_iter()
-        .chain(sandbox.network.rows())
-        .chain(caps)
+        .chain(spec.network.rows())
+        .chain(limits)
         .chain(last);
     let rows = rows.filter(|(_, lines)| !lines.is_empty());
     let rows = rows.map(|(key, lines)| table::hanging(&format!("{key:11}"), &lines.join("\n")));
     Ok(rows.chain([request]).collect())
 }
 
-fn command(sandbox: &RunSpec) -> String {
-    let words = runs::masked_command(sandbox);
+fn command(spec: &RunSpec) -> String {
+    let words = state::masked_command(spec);
     let words: Vec<_> = words
         .iter()
         .map(|word| printable(shell_word(word)))
@@ -81,7 +79,7 @@ fn command(sandbox: &RunSpec) -> String {
     }
 }
 
-fn mounts(plan: &RunSpec, layout: &Layout) -> Vec<String> {
+fn mounts(spec: &RunSpec, layout: &Layout) -> Vec<String> {
     let system = "ro the host's system, and the tools on your PATH";
     let named = layout.mounts.iter().map(|mount| {
         let mode = if mount.writable { "rw" } else { "ro" };
@@ -91,18 +89,18 @@ fn mounts(plan: &RunSpec, layout: &Layout) -> Vec<String> {
             shown(&mount.source)
         )
     });
-    let system = plan.backend.is_native().then(|| system.to_owned());
+    let system = spec.backend.is_native().then(|| system.to_owned());
     system.into_iter().chain(named).collect()
 }
 
-fn variables(sandbox: &RunSpec, layout: &Layout) -> String {
-    let all = environment::compose(layout.env.clone(), &sandbox.env, &layout.cwd);
+fn variables(spec: &RunSpec, layout: &Layout) -> String {
+    let all = environment::compose(layout.env.clone(), &spec.env, &layout.cwd);
     let name = |(name, _): &(OsString, OsString)| printable(name.as_encoded_bytes());
     all.iter().map(name).collect::<Vec<_>>().join(" ")
 }
 
-fn hardening(sandbox: &RunSpec) -> String {
-    let settings = &sandbox.settings;
+fn hardening(spec: &RunSpec) -> String {
+    let settings = &spec.settings;
     let seccomp = match &settings.seccomp() {
         Seccomp::Default => "default".to_owned(),
         Seccomp::Unconfined => "unconfined".to_owned(),
@@ -115,46 +113,55 @@ fn hardening(sandbox: &RunSpec) -> String {
     )
 }
 
-fn cap_line(cap: Cap, plan: &RunSpec) -> String {
-    let caps = &plan.settings.limits();
-    let outlook = match &plan.backend {
-        Backend::Native => cap.outlook().map(str::to_owned),
-        Backend::Container(spec) => engine_outlook(cap, spec.engine),
+fn cap_line(resource: Resource, spec: &RunSpec) -> String {
+    let limits = &spec.settings.limits();
+    let outlook = match &spec.backend {
+        BackendSpec::Native => resource.outlook().map(str::to_owned),
+        BackendSpec::Container(container_spec) => engine_outlook(resource, container_spec.engine),
     };
     let verdict = match outlook {
-        _ if cap.limits_nothing(caps) => "which is every core".to_owned(),
+        _ if resource.limits_nothing(limits) => "which is every core".to_owned(),
         Ok(how) => format!("enforced by {how}"),
-        Err(why) if cap.is_asked(caps) => format!("not enforced, so the run would fail: {why}"),
+        Err(why) if resource.is_asked(limits) => {
+            format!("not enforced, so the run would fail: {why}")
+        }
         Err(why) => format!("not enforced: {why}"),
     };
-    let origin = if cap.is_asked(caps) { "" } else { " (default)" };
-    let outer = (cap
-        .shown_outer_limit(caps)
-        .filter(|_| plan.backend.is_native()))
+    let origin = if resource.is_asked(limits) {
+        ""
+    } else {
+        " (default)"
+    };
+    let outer = (resource
+        .shown_outer_limit(limits)
+        .filter(|_| spec.backend.is_native()))
     .map(|limit| format!("; the cgroup that fence runs in allows only {limit}"))
     .unwrap_or_default();
-    format!("{}{origin}, {verdict}{outer}", cap.shown(caps))
+    format!("{}{origin}, {verdict}{outer}", resource.shown(limits))
 }
 
-fn engine_outlook(cap: Cap, wanted: Option<crate::backend::EngineKind>) -> Result<String, String> {
+fn engine_outlook(
+    resource: Resource,
+    wanted: Option<fence_config::spec::EngineKind>,
+) -> Result<String, String> {
     static ENGINES: std::sync::OnceLock<Vec<container::EngineReport>> = std::sync::OnceLock::new();
     let (kind, facts) = (ENGINES.get_or_init(container::engines).iter())
         .filter(|engine| wanted.is_none_or(|kind| kind == engine.kind))
         .find_map(|engine| Some((engine.kind, engine.found.as_ref().ok()?)))
         .ok_or("no engine answers")?;
-    match cap.is_among(facts.enforces) {
+    match facts.enforces.has(resource) {
         true => Ok(kind.to_string()),
         false => Err(format!("{kind} has no cgroup controller for it here")),
     }
 }
 
 /// For `--print-entrypoint`: the steps of init's `run`, in its order.
-pub fn entrypoint(plan: &RunSpec) -> String {
-    let (sandbox, native) = (plan, plan.backend.is_native());
-    let settings = &sandbox.settings;
+pub fn entrypoint(spec: &RunSpec) -> String {
+    let (spec, native) = (spec, spec.backend.is_native());
+    let settings = &spec.settings;
     let become_user =
         format!("Run as {USER}, with every capability dropped and the bounding set empty");
-    let start = format!("Start the command: {}", command(sandbox));
+    let start = format!("Start the command: {}", command(spec));
     let steps = [
         (
             true,

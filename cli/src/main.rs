@@ -1,63 +1,43 @@
-//! `fence`: turns flags and files into a policy and a sandbox, starts netd and
-//! the sandbox, and waits.
+//! The `fence` binary. It parses the command line and prints; `fence_config` works out what a run
+//! is to be, and `fence_runtime` carries it out.
 
 // Elsewhere, what only the Linux modules call is left unused.
 #![cfg_attr(not(target_os = "linux"), allow(unused))]
 
 mod args;
-mod backend;
-mod caps;
 mod commands;
 #[cfg(target_os = "linux")]
 mod doctor;
 mod dry_run;
-mod environment;
-mod event_log;
-mod files;
-#[cfg(target_os = "linux")]
-mod identity;
 mod import;
-mod inside;
 mod k8s;
 mod live;
-#[cfg(target_os = "linux")]
-mod mount;
-mod netd;
-mod network;
-mod output;
-mod own_image;
+mod parse;
 mod probe;
-mod prompt;
-mod remote;
 mod resolve;
-mod resolver;
-mod runs;
-mod summary;
-mod supervisor;
-mod table;
 mod trace;
+mod ui;
 mod watch;
-#[cfg(target_os = "linux")]
-mod wired;
-mod worker;
-mod wrapper;
 
 use std::process::ExitCode;
 
-use fence_config::{self as config, failure, paths, profiles, spec, trust};
+use fence_runtime::backend::remote;
+use fence_runtime::workspace::inside;
+use fence_runtime::{messages, netd};
 
 fn main() -> ExitCode {
+    messages::set_printer(ui::output::write);
     #[cfg(target_os = "linux")]
     match std::env::args_os().nth(1).unwrap_or_default().to_str() {
         Some(netd::ARGUMENT) => return netd::serve(),
-        Some(remote::ARGUMENT) => return remote::sidecar::serve(),
+        Some(remote::ARGUMENT) => return remote::serve::serve(),
         Some("why") => inside::delegate_why(),
         _ => {}
     }
-    match args::parse().and_then(|verb| verb.map_or(Ok(0), commands::Verb::run)) {
+    match parse::parse().and_then(|verb| verb.map_or(Ok(0), commands::Verb::run)) {
         Ok(code) => code.into(),
         Err(failure) => {
-            output::say(&failure);
+            messages::say(&failure);
             failure.code.into()
         }
     }

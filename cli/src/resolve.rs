@@ -2,21 +2,24 @@
 
 use std::path::Path;
 
+use fence_config::failure::Failure;
+pub use fence_config::layers::require_rules;
+use fence_config::paths::shown;
+use fence_config::problem::Remark;
+pub use fence_config::resolve::{Mode, Request, Resolved};
+use fence_config::settings::Variable;
+use fence_config::spec::RunSpec;
+use fence_config::trust::Question;
 use fence_core::secret::Secret;
+use fence_runtime::{messages, workspace};
 
-pub use crate::config::layers::require_rules;
-use crate::config::problem::Remark;
-pub use crate::config::resolve::{Mode, Request, Resolved};
-use crate::config::settings::Variable;
-use crate::failure::Failure;
-use crate::spec::RunSpec;
-use crate::trust::Question;
-use crate::{config, files, output, probe, prompt};
+use crate::probe;
+use crate::ui::prompt;
 
 pub fn resolve(request: Request, mode: Mode) -> Result<Resolved, Failure> {
     let agreed = request.trust;
-    let draft = telling(|said| config::resolve::draft(request, mode, said))?;
-    output::debug("read the settings");
+    let draft = telling(|said| fence_config::resolve::draft(request, mode, said))?;
+    messages::debug("read the settings");
     ask(draft.question()?, agreed)?;
     let mut resolved = telling(|said| draft.finish(said))?;
     let spec = &resolved.spec;
@@ -24,7 +27,7 @@ pub fn resolve(request: Request, mode: Mode) -> Result<Resolved, Failure> {
         .secrets
         .iter()
         .filter_map(|secret| readable_secret(spec, secret)))
-    .for_each(output::warn);
+    .for_each(messages::warn);
     telling(|said| resolved.add_learned(probe::learn_once, said))?;
     Ok(resolved)
 }
@@ -44,8 +47,8 @@ pub fn telling<T>(step: impl FnOnce(&mut Vec<Remark>) -> T) -> T {
 
 pub fn tell(remark: &Remark) {
     match remark {
-        Remark::Warning(text) => output::warn(text),
-        Remark::Note(text) => output::say(format_args!("note: {text}")),
+        Remark::Warning(text) => messages::warn(text),
+        Remark::Note(text) => messages::say(format_args!("note: {text}")),
     }
 }
 
@@ -55,7 +58,7 @@ fn ask(question: Option<Question>, agreed: bool) -> Result<(), Failure> {
     };
     let text = &question.text;
     if agreed {
-        output::debug(format_args!("{text}\ntrusted, as --trust says"));
+        messages::debug(format_args!("{text}\ntrusted, as --trust says"));
         return question.record_yes();
     }
     match prompt::confirm(format_args!("{text}\ntrust them?")) {
@@ -81,9 +84,9 @@ fn readable_secret(spec: &RunSpec, secret: &Secret) -> Option<String> {
         });
     let shows_it = |path: &Path| {
         let inside = path.strip_prefix(workspace);
-        inside.is_ok_and(|inside| !files::is_redacted(&spec.files.redact, inside))
-            && config::files::within(workspace, path)
-                .is_ok_and(|bytes| config::resolve::holds_secret(&bytes, secret))
+        inside.is_ok_and(|inside| !workspace::is_redacted(&spec.files.redact, inside))
+            && fence_config::files::within(workspace, path)
+                .is_ok_and(|bytes| fence_config::resolve::holds_secret(&bytes, secret))
     };
     let path = named
         .chain([workspace.join(".env")])
@@ -91,6 +94,6 @@ fn readable_secret(spec: &RunSpec, secret: &Secret) -> Option<String> {
     Some(format!(
         "the command can read the value of {} in {}; move that file, or list it under redact",
         secret.binding.variable,
-        output::shown(&path)
+        shown(&path)
     ))
 }

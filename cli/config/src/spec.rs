@@ -34,7 +34,7 @@ pub struct RunSpec {
     pub project: PathBuf,
     /// The file that `-c` named.
     pub config: Option<PathBuf>,
-    pub backend: Backend,
+    pub backend: BackendSpec,
     pub files: Files,
     pub network: Network,
     pub policy: Policy,
@@ -72,7 +72,7 @@ pub struct Workspace {
 
 #[derive(Clone)]
 #[allow(clippy::large_enum_variant, reason = "a run has one")]
-pub enum Backend {
+pub enum BackendSpec {
     Native,
     Container(ContainerSpec),
 }
@@ -112,7 +112,7 @@ pub struct Recipe {
     pub network: Network,
 }
 
-impl Backend {
+impl BackendSpec {
     pub fn is_native(&self) -> bool {
         matches!(self, Self::Native)
     }

@@ -7,11 +7,10 @@ use std::path::PathBuf;
 
 use clap::builder::{PossibleValue, PossibleValuesParser};
 use clap::{Arg, ArgAction, ArgMatches, Command, value_parser};
-
-use crate::config::resolve::Request;
-use crate::config::settings::{self, Flag, Section, Takes};
-use crate::failure::Failure;
-use crate::paths;
+use fence_config::failure::Failure;
+use fence_config::paths;
+use fence_config::resolve::Request;
+use fence_config::settings::{self, Flag, Section, Takes};
 
 /// Which of the flags a verb takes.
 pub trait Selection {

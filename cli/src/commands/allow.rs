@@ -1,6 +1,7 @@
 //! `fence allow`.
 
-use crate::failure::Failure;
+use fence_config::failure::Failure;
+
 use crate::live::change;
 
 pub type Args = change::Args;

@@ -3,15 +3,17 @@
 mod text;
 
 use std::io;
-use std::sync::atomic::{AtomicI32, Ordering::Relaxed};
+use std::sync::atomic::AtomicI32;
+use std::sync::atomic::Ordering::Relaxed;
 
 use clap::builder::{PossibleValue, PossibleValuesParser};
 use fence_bench::load;
 use fence_bench::measure::{self, MEASURES, Options, Progress};
+use fence_config::failure::Failure;
+use fence_runtime::messages;
 use nix::sys::signal::{SigHandler, Signal, signal};
 
-use crate::failure::Failure;
-use crate::{output, table};
+use crate::ui::{output, table};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -87,7 +89,7 @@ fn progress(progress: Progress) -> io::Result<()> {
         return Err(io::ErrorKind::Interrupted.into());
     }
     if let Progress::Measure(measure, number, total) = progress {
-        output::say(format_args!(
+        messages::say(format_args!(
             "measuring {} ({number} of {total})",
             measure.name
         ));

@@ -1,10 +1,13 @@
 //! `fence build`.
 
+use fence_config::failure::Failure;
+use fence_config::spec::BackendSpec;
+use fence_runtime::backend::container;
+use fence_runtime::messages;
+
 use crate::args::RunArgs;
-use crate::backend::{Backend, container};
-use crate::failure::Failure;
-use crate::output;
 use crate::resolve::{self, Mode};
+use crate::ui::output;
 
 pub type Args = RunArgs;
 
@@ -14,8 +17,8 @@ pub fn run(args: Args) -> Result<u8, Failure> {
         return super::run::run(args);
     }
     let resolved = resolve::resolve(args.request()?, Mode::Look)?;
-    let Backend::Container(spec) = &resolved.spec.backend else {
-        output::say(
+    let BackendSpec::Container(spec) = &resolved.spec.backend else {
+        messages::say(
             "there is nothing to build, since this sandbox is native\n\
              an image comes with --install, --base-image, --backend or an Agentfile's build_script",
         );

@@ -4,17 +4,18 @@ use std::fs::{self, File};
 use std::io::Read;
 use std::path::{Path, PathBuf};
 
+use fence_config::failure::Failure;
+use fence_config::paths::shown;
 use fence_core::text::printable;
 use fence_protocol::exit;
+use fence_runtime::backend::container;
+use fence_runtime::state::{self, prune, remove_tree};
+use fence_runtime::{limits, messages};
 use globset::{Glob, GlobMatcher};
 use nix::fcntl::FlockArg;
 use serde::Deserialize;
 
-use crate::backend::container;
-use crate::failure::Failure;
-use crate::output::{self, shown};
-use crate::runs::{self, prune, remove_tree};
-use crate::{caps, table};
+use crate::ui::{output, table};
 
 const BUILD_LOGS: &str = "builds";
 const HOME_VERSION: u32 = 1;
@@ -45,16 +46,16 @@ struct Report {
 }
 
 pub fn run(args: Args) -> Result<u8, Failure> {
-    let state = runs::state_dir()?;
+    let state = state::state_dir()?;
     let mut report = Report::default();
     // First, since a container may have a scratch directory mounted.
     report.lines.extend(container::clean(args.all));
     report.count(
-        runs::clear_leftovers(&state),
+        state::clear_leftovers(&state),
         "the scratch files of",
         "killed run",
     );
-    report.count(caps::clear_leftovers(), "the", "leftover cgroup");
+    report.count(limits::clear_leftovers(), "the", "leftover cgroup");
 
     let ended = prune::ended(&state).into_iter();
     let records = ended.filter(|dir| report.remove(dir)).count();
@@ -62,7 +63,7 @@ pub fn run(args: Args) -> Result<u8, Failure> {
     // A build holds a lock on its log.
     let remove_log = |log: &PathBuf| {
         log.extension().is_some_and(|it| it == "log")
-            && runs::lock(log, FlockArg::LockExclusiveNonblock)
+            && state::lock(log, FlockArg::LockExclusiveNonblock)
                 .is_ok_and(|_held| report.remove(log))
     };
     let logs = entries(&state.join(BUILD_LOGS))
@@ -96,7 +97,7 @@ impl Report {
 
     fn remove(&mut self, path: &Path) -> bool {
         let removed = remove_tree(path).inspect_err(|error| {
-            output::say(format_args!("cannot remove {}: {error}", shown(path)));
+            messages::say(format_args!("cannot remove {}: {error}", shown(path)));
         });
         self.failed |= removed.is_err();
         removed.is_ok()
@@ -109,7 +110,7 @@ impl Report {
             .ok()
             .and_then(|_| serde_json::from_slice::<About>(&bytes).ok());
         let Some(about) = about.filter(|about| about.version <= HOME_VERSION) else {
-            return output::warn(format_args!(
+            return messages::warn(format_args!(
                 "kept {}, whose about.json is damaged or from a newer fence",
                 shown(dir)
             ));
@@ -119,7 +120,7 @@ impl Report {
             return;
         }
         let whose = printable(&about.workspace);
-        let Ok(_held) = runs::lock(dir, FlockArg::LockExclusiveNonblock) else {
+        let Ok(_held) = state::lock(dir, FlockArg::LockExclusiveNonblock) else {
             return self
                 .lines
                 .push(format!("kept the home of {whose}, which is in use"));

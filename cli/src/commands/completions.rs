@@ -1,10 +1,10 @@
 //! `fence completions`.
 
 use clap::Subcommand;
+use fence_config::failure::Failure;
 
 use super::Verb;
-use crate::failure::Failure;
-use crate::output;
+use crate::ui::output;
 
 #[derive(clap::Args)]
 pub struct Args {

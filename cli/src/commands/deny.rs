@@ -1,6 +1,7 @@
 //! `fence deny`.
 
-use crate::failure::Failure;
+use fence_config::failure::Failure;
+
 use crate::live::change;
 
 pub type Args = change::Args;

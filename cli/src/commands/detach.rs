@@ -2,29 +2,30 @@
 
 use std::time::Duration;
 
+use fence_config::failure::Failure;
+use fence_runtime::state;
+use fence_runtime::sys::process::Identity;
 use nix::sys::signal::Signal;
 
-use crate::failure::Failure;
-use crate::runs::process::Identity;
-use crate::wired::target::{self, Target};
-use crate::{output, runs};
+use super::attached;
+use crate::ui::output;
 
 const TIME_TO_GO: Duration = Duration::from_secs(60);
 
 #[derive(clap::Args)]
 pub struct Args {
     #[command(flatten)]
-    target: target::Named,
+    target: attached::Named,
 }
 
 pub fn run(args: Args) -> Result<u8, Failure> {
-    let target = Target::find(args.target)?;
+    let target = args.target.find()?;
     let identity = Some(target.identity());
-    let runs = runs::list()?.runs;
+    let runs = state::list()?.runs;
     for run in runs.iter().filter(|run| run.record.attached == identity) {
         let fence = run.record.process.as_ref().and_then(Identity::hold);
-        // If it does not end, the keeper will say that a fence is live.
-        if let Some(fence) = fence.filter(|_| runs::is_live(&run.id)) {
+        // If it does not end, the namespace helper will say that a fence is live.
+        if let Some(fence) = fence.filter(|_| state::is_live(&run.id)) {
             let _ = fence
                 .signal(Signal::SIGTERM)
                 .and(fence.signal(Signal::SIGCONT));
@@ -32,8 +33,10 @@ pub fn run(args: Args) -> Result<u8, Failure> {
         }
     }
     let name = target.name();
-    output::print(match target.keeper()?.lift().map_err(Failure::other)? {
-        true => format!("detached from {name}, whose network is open again\n"),
-        false => format!("{name} had no fence\n"),
-    })
+    output::print(
+        match target.netns_helper()?.lift().map_err(Failure::other)? {
+            true => format!("detached from {name}, whose network is open again\n"),
+            false => format!("{name} had no fence\n"),
+        },
+    )
 }

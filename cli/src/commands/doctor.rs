@@ -1,7 +1,8 @@
 //! `fence doctor`.
 
+use fence_config::failure::Failure;
+
 use crate::doctor::{self, Report};
-use crate::failure::Failure;
 
 #[derive(clap::Args)]
 pub struct Args {

@@ -2,7 +2,7 @@
 
 use std::ffi::OsString;
 
-use crate::failure::Failure;
+use fence_config::failure::Failure;
 
 #[derive(clap::Args)]
 #[command(disable_help_flag = true)]

@@ -4,9 +4,10 @@ use std::fs::{self, File};
 use std::io::{self, BufWriter, IsTerminal};
 use std::path::{Path, PathBuf};
 
-use crate::failure::Failure;
-use crate::output::{self, shown};
-use crate::own_image::{self, COPYRIGHT, DEFAULT_NAME, Name};
+use fence_config::failure::Failure;
+use fence_config::paths::shown;
+use fence_runtime::messages;
+use fence_runtime::own_image::{self, COPYRIGHT, DEFAULT_NAME, Name};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -43,7 +44,7 @@ pub fn run(args: Args) -> Result<u8, Failure> {
     };
     written.map_err(cannot("write", &args.output))?;
     if !to_stdout {
-        output::say(format_args!(
+        messages::say(format_args!(
             "wrote {} to {}",
             args.tag,
             shown(&args.output)

@@ -3,10 +3,13 @@
 use std::io::ErrorKind;
 use std::path::PathBuf;
 
-use crate::config::files;
-use crate::failure::Failure;
+use fence_config::failure::Failure;
+use fence_config::files;
+use fence_config::paths::shown;
+use fence_runtime::messages;
+
 use crate::import::{self, Format};
-use crate::output::{self, shown};
+use crate::ui::output;
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -30,7 +33,7 @@ pub fn run(args: Args) -> Result<u8, Failure> {
     };
     let bytes = files::named(&path).map_err(Failure::config)?;
     let imported = import::convert(&shown(&path), &bytes, args.format, args.all_ports)?;
-    imported.remarks.iter().for_each(output::say);
+    imported.remarks.iter().for_each(messages::say);
     let Some(path) = args.output else {
         return output::print(imported.allow_file);
     };
@@ -41,6 +44,6 @@ pub fn run(args: Args) -> Result<u8, Failure> {
         )),
         _ => Failure::other(format_args!("cannot write {}: {error}", shown(&path))),
     })?;
-    output::say(format_args!("wrote {}", shown(&path)));
+    messages::say(format_args!("wrote {}", shown(&path)));
     Ok(0)
 }

@@ -4,10 +4,11 @@ use std::fs::{self, File};
 use std::io::{self, ErrorKind, Write};
 use std::path::Path;
 
-use crate::config::{edit, layers};
-use crate::failure::Failure;
+use fence_config::failure::Failure;
+use fence_config::{edit, layers, paths, profiles};
+use fence_runtime::messages;
+
 use crate::resolve::{self, Mode, Request};
-use crate::{output, paths, profiles};
 
 const AGENTFILE: &str = "Agentfile";
 
@@ -39,13 +40,13 @@ pub fn run(args: Args) -> Result<u8, Failure> {
         })
     })?;
 
-    output::say(format_args!("wrote {AGENTFILE}, for {}", agent.name));
-    output::say(match profile.is_native {
+    messages::say(format_args!("wrote {AGENTFILE}, for {}", agent.name));
+    messages::say(match profile.is_native {
         true => format!("it runs the {} that this host has", agent.program),
         false => "the first run builds an image, with Docker or Podman".to_owned(),
     });
     profile.notes.iter().for_each(resolve::tell);
-    agent.next_steps().iter().for_each(output::say);
+    agent.next_steps().iter().for_each(messages::say);
     Ok(0)
 }
 

@@ -1,7 +1,9 @@
 //! `fence inspect`.
 
-use crate::failure::Failure;
-use crate::{output, runs, table};
+use fence_config::failure::Failure;
+use fence_runtime::state;
+
+use crate::ui::{output, table};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -10,5 +12,5 @@ pub struct Args {
 }
 
 pub fn run(args: Args) -> Result<u8, Failure> {
-    output::print(table::json(&runs::find(args.run.as_deref())?.json()))
+    output::print(table::json(&state::find(args.run.as_deref())?.json()))
 }

@@ -1,12 +1,13 @@
 //! `fence k8s`.
 
+use fence_config::failure::Failure;
 use fence_core::policy::Net;
+use fence_runtime::messages;
 
 use crate::args::RunArgs;
-use crate::failure::Failure;
 use crate::k8s::{self, Cluster};
-use crate::output;
 use crate::resolve::{self, Mode};
+use crate::ui::output;
 
 #[derive(clap::Args)]
 #[command(args_override_self = true)]
@@ -27,14 +28,14 @@ pub fn run(Args { run, cluster }: Args) -> Result<u8, Failure> {
     }
     let resolved = resolve::resolve(request, Mode::Look)?;
     let manifest = k8s::manifest(&resolved, &cluster)?;
-    let plan = &resolved.spec;
-    resolve::require_rules(&plan.policy)?;
+    let spec = &resolved.spec;
+    resolve::require_rules(&spec.policy)?;
     // Nothing runs here, but the output is made to be piped to kubectl unread.
     resolve::check_trust(&resolved)?;
-    if plan.policy.options().net == Net::Full {
-        output::warn("--net full lets the agent reach every host, the cluster's included");
+    if spec.policy.options().net == Net::Full {
+        messages::warn("--net full lets the agent reach every host, the cluster's included");
     }
     let remarks = manifest.remarks.iter();
-    (remarks.filter(|line| !(plan.quiet && line.starts_with("note: ")))).for_each(output::say);
+    (remarks.filter(|line| !(spec.quiet && line.starts_with("note: ")))).for_each(messages::say);
     output::print(manifest.yaml)
 }

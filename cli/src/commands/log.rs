@@ -2,12 +2,13 @@
 
 use std::os::fd::AsFd;
 
+use fence_config::failure::Failure;
 use fence_protocol::event::Reader;
+use fence_runtime::{messages, state};
 use nix::poll::{PollFd, PollFlags, poll};
 
-use crate::failure::Failure;
 use crate::live::lines;
-use crate::{output, runs};
+use crate::ui::output;
 
 const FOLLOW_EVERY_MS: u8 = 100;
 /// How many events are printed in one write.
@@ -32,11 +33,11 @@ pub struct Args {
 }
 
 pub fn run(args: Args) -> Result<u8, Failure> {
-    let run = runs::find(args.run.as_deref())?;
+    let run = state::find(args.run.as_deref())?;
     let mut log = Reader::of_run(&run.dir);
     loop {
         // Before the read, so that the last events are not missed.
-        let more_to_come = args.follow && runs::is_live(&run.id);
+        let more_to_come = args.follow && state::is_live(&run.id);
         loop {
             let entries: Vec<_> = log.by_ref().take(BATCH).collect::<Result<_, _>>()?;
             if entries.is_empty() {
@@ -57,7 +58,7 @@ pub fn run(args: Args) -> Result<u8, Failure> {
         }
     }
     if log.damaged > 0 {
-        output::warn(format_args!(
+        messages::warn(format_args!(
             "{} of the log's lines are not events, and were left out",
             log.damaged
         ));

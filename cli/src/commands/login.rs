@@ -3,14 +3,16 @@
 use std::fs::{self, DirBuilder};
 use std::os::unix::fs::DirBuilderExt;
 
+use fence_config::failure::Failure;
+use fence_config::paths::shown;
+use fence_config::profiles;
+use fence_config::rules::RuleList;
+use fence_config::settings::Flag;
+use fence_config::spec::Home;
+use fence_runtime::{messages, supervisor};
+
 use crate::args::{Selection, SettingFlags};
-use crate::config::rules::RuleList;
-use crate::config::settings::Flag;
-use crate::failure::Failure;
-use crate::output::{self, shown};
 use crate::resolve::{self, Mode, Request};
-use crate::spec::Home;
-use crate::{profiles, supervisor};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -69,15 +71,15 @@ pub fn run(args: Args) -> Result<u8, Failure> {
             ..request
         };
         let plan = resolve::resolve(request, Mode::Run)?.spec;
-        output::say(login.how);
+        messages::say(login.how);
         supervisor::run(&plan)?.exit()
     });
 
     // Only an empty folder goes, which would otherwise cover each sandbox's own.
     let left_nothing = fs::remove_dir(&folder).is_ok();
     match outcome {
-        Ok(0) if left_nothing => output::say("the sign-in stored nothing"),
-        Ok(0) => output::say(format_args!(
+        Ok(0) if left_nothing => messages::say("the sign-in stored nothing"),
+        Ok(0) => messages::say(format_args!(
             "every {} sandbox now shares {}; remove that folder to sign out",
             agent.name,
             shown(&folder)

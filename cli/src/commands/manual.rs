@@ -4,10 +4,10 @@ use std::io;
 use std::path::{Path, PathBuf};
 
 use clap::{Command, Subcommand};
+use fence_config::failure::Failure;
+use fence_config::paths::shown;
 
 use super::Verb;
-use crate::failure::Failure;
-use crate::output::shown;
 
 #[derive(clap::Args)]
 pub struct Args {

@@ -4,6 +4,8 @@ mod allow;
 #[cfg(target_os = "linux")]
 mod attach;
 #[cfg(target_os = "linux")]
+mod attached;
+#[cfg(target_os = "linux")]
 mod bench;
 mod build;
 mod clean;
@@ -36,7 +38,7 @@ mod validate;
 mod watch;
 mod why;
 
-use crate::failure::Failure;
+use fence_config::failure::Failure;
 
 #[derive(clap::Subcommand)]
 pub enum Verb {

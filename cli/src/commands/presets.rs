@@ -3,18 +3,20 @@
 use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 
+use fence_config::failure::Failure;
+use fence_config::learned::{self, Preset, State, project};
+use fence_config::paths::{self, shown};
+use fence_config::rules::presets;
+use fence_config::settings::Flag;
+use fence_config::{files, trust, values};
 use fence_core::text::printable;
 use fence_presets::probes::{self, Probe};
+use fence_runtime::messages;
 
 use crate::args::{Selection, SettingFlags};
-use crate::config::learned::{self, Preset, State, project};
-use crate::config::rules::presets;
-use crate::config::settings::Flag;
-use crate::config::{self, files, values};
-use crate::failure::Failure;
-use crate::output::{self, shown};
+use crate::probe;
 use crate::resolve::{self, Mode, Request, Resolved};
-use crate::{paths, probe, table, trust};
+use crate::ui::{output, table};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -94,7 +96,7 @@ pub fn run(args: Args) -> Result<u8, Failure> {
     // The project chooses the image that a probe runs in.
     resolve::check_trust(&resolved)?;
     for preset in choose(&resolved, chosen)? {
-        preset.warnings().for_each(output::warn);
+        preset.warnings().for_each(messages::warn);
         output::print(match to_pin {
             true => pin(&resolved, &preset)?,
             false => refresh(&resolved, &preset)?,
@@ -215,10 +217,10 @@ fn refresh(resolved: &Resolved, preset: &Preset) -> Result<String, Failure> {
     let state = probe::learn(preset, true)?;
     let after = rules(&state);
     if matches!(state, State::NoClient) {
-        output::say(format_args!("note: {}", preset.no_client()));
+        messages::say(format_args!("note: {}", preset.no_client()));
     }
     if projects_file(resolved, name).is_some() {
-        output::say(format_args!(
+        messages::say(format_args!(
             "note: runs here use the project's copy, which `fence presets pin {name}` updates"
         ));
     }
@@ -239,7 +241,8 @@ fn pin(resolved: &Resolved, preset: &Preset) -> Result<String, Failure> {
         )));
     };
     let path = project::write(here, name, &pin)?;
-    let added = config::resolve::grants_of_rules(pin.rules.into_iter().map(|(rule, _)| rule), here);
+    let added =
+        fence_config::resolve::grants_of_rules(pin.rules.into_iter().map(|(rule, _)| rule), here);
     trust::amend(here, &trust::Grants::default(), &added)?;
     let path = path.strip_prefix(here).unwrap_or(&path);
     Ok(format!("{name}: pinned in {}\n", shown(path)))

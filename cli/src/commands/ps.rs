@@ -1,10 +1,11 @@
 //! `fence ps`.
 
+use fence_config::failure::Failure;
 use fence_core::text::shell_word;
+use fence_runtime::messages;
+use fence_runtime::state::{self, Found, Status};
 
-use crate::failure::Failure;
-use crate::runs::{self, Found, Status};
-use crate::{output, table};
+use crate::ui::{output, table};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -27,10 +28,10 @@ const COLUMNS: [(&str, usize); 6] = [
 ];
 
 pub fn run(args: Args) -> Result<u8, Failure> {
-    let mut listing = runs::list()?;
+    let mut listing = state::list()?;
     for (id, problem) in &listing.unreadable {
-        if args.all || runs::is_live(id) {
-            output::warn(format_args!("{problem}"));
+        if args.all || state::is_live(id) {
+            messages::warn(format_args!("{problem}"));
         }
     }
     (listing.runs).retain(|run| args.all || run.status() == Status::Running);

@@ -1,12 +1,15 @@
 //! `fence run`.
 
+use fence_config::failure::Failure;
+use fence_config::spec::{BackendSpec, ContainerSpec, ImageSource, Recipe};
 use fence_core::ruleset::Ruleset;
+use fence_runtime::backend::container;
+use fence_runtime::{messages, supervisor};
 
 use crate::args::{Print, RunArgs};
-use crate::backend::{Backend, ContainerSpec, ImageSource, Recipe, container};
-use crate::failure::Failure;
+use crate::dry_run;
 use crate::resolve::{self, Mode, Request};
-use crate::{config, dry_run, output, supervisor};
+use crate::ui::output;
 
 pub type Args = RunArgs;
 
@@ -26,34 +29,34 @@ pub fn run_or_print(request: Request, print: &Print) -> Result<u8, Failure> {
         ..
     } = *print;
     let resolved = resolve::resolve(request, Mode::Look)?;
-    let plan = resolved.spec;
+    let spec = resolved.spec;
     if (print_policy || print_ruleset) && resolved.unlearned.is_empty() {
-        resolve::require_rules(&plan.policy)?;
+        resolve::require_rules(&spec.policy)?;
     }
     output::print(if print_policy {
-        config::rules::print(&plan.policy)
+        fence_config::rules::print(&spec.policy)
     } else if print_ruleset {
-        Ruleset::new(&plan.policy, true).to_string()
+        Ruleset::new(&spec.policy, true).to_string()
     } else if print_entrypoint {
-        dry_run::entrypoint(&plan)
+        dry_run::entrypoint(&spec)
     } else if print_containerfile {
-        containerfile(&plan.backend)?
+        containerfile(&spec.backend)?
     } else {
-        dry_run::describe(&plan)?
+        dry_run::describe(&spec)?
     })
 }
 
-fn containerfile(backend: &Backend) -> Result<String, Failure> {
+fn containerfile(backend: &BackendSpec) -> Result<String, Failure> {
     match backend {
-        Backend::Container(ContainerSpec {
+        BackendSpec::Container(ContainerSpec {
             image: ImageSource::Built(recipe),
             ..
         }) => Ok(container::containerfile(recipe)),
-        Backend::Container(_) => Err(Failure::usage(
+        BackendSpec::Container(_) => Err(Failure::usage(
             "a named image is run as it is, so there is no Containerfile\nto build on it, use --base-image",
         )),
-        Backend::Native => {
-            output::say(
+        BackendSpec::Native => {
+            messages::say(
                 "note: this sandbox is native; --backend docker or podman would build this",
             );
             Ok(container::containerfile(&Recipe::default()))

@@ -1,7 +1,8 @@
 //! `fence shell`.
 
+use fence_config::failure::Failure;
+
 use crate::args::RunArgs;
-use crate::failure::Failure;
 use crate::resolve::Request;
 
 pub type Args = RunArgs;

@@ -2,13 +2,15 @@
 
 use std::path::PathBuf;
 
+use fence_config::failure::Failure;
+use fence_config::settings::{Flag, Section};
+use fence_runtime::backend::attached::netns_helper;
+use fence_runtime::backend::attached::sidecar::{self, Sidecar};
+use fence_runtime::{state, supervisor};
+
+use super::attached;
 use crate::args::{Selection, SettingFlags};
-use crate::config::settings::{Flag, Section};
-use crate::failure::Failure;
 use crate::resolve::{self, Request};
-use crate::runs;
-use crate::wired::sidecar::{self, Sidecar};
-use crate::wired::{keeper, plan, session};
 
 const NOT_READY: u8 = 1;
 
@@ -48,7 +50,7 @@ impl Selection for NetworkFlags {
 
 pub fn run(args: Args) -> Result<u8, Failure> {
     if let Some(socket) = args.keeper {
-        return keeper::serve(socket.as_deref());
+        return netns_helper::serve(socket.as_deref());
     }
     if args.ready {
         return match sidecar::is_ready()? {
@@ -64,14 +66,14 @@ pub fn run(args: Args) -> Result<u8, Failure> {
         quiet: args.quiet,
         ..args.settings.request()?
     };
-    runs::make_some_state_dir()?;
-    let mut resolved = plan::make(run, vec!["fence".into(), "sidecar".into()])?;
+    state::make_some_state_dir()?;
+    let mut resolved = attached::settings(run)?;
     resolve::telling(|said| resolved.read_secrets(said))?;
-    let plan = &resolved.spec;
-    if plan.policy.is_inspecting() && args.share.is_none() {
+    let spec = &resolved.spec;
+    if spec.policy.is_inspecting() && args.share.is_none() {
         return Err(Failure::usage(
             "the agent must trust the sidecar's authority for an inspected host\npass --share with a volume that it mounts",
         ));
     }
-    session::hold(plan, Sidecar::new(plan, args.share.as_deref()))
+    supervisor::attach(spec, Sidecar::new(spec, args.share.as_deref()))?.exit()
 }

@@ -2,11 +2,12 @@
 
 use std::time::Duration;
 
+use fence_config::failure::Failure;
+use fence_runtime::sys::process::{Identity, Process};
+use fence_runtime::{messages, state};
 use nix::sys::signal::Signal;
 
-use crate::failure::Failure;
-use crate::runs::process::{Identity, Process};
-use crate::{output, runs};
+use crate::ui::output;
 
 /// For fence to record the end once the sandbox is gone. netd delivers what was written for 10 s.
 const TIME_TO_FINISH: Duration = Duration::from_secs(12);
@@ -26,12 +27,12 @@ pub struct Args {
 }
 
 pub fn run(args: Args) -> Result<u8, Failure> {
-    let run = runs::find(Some(&args.run))?;
+    let run = state::find(Some(&args.run))?;
     let label = run.label();
     let fence = run.record.process.as_ref().and_then(Identity::hold);
     // Asked after the hold: a start time tells processes apart only within one boot.
-    if run.scratch.is_none() || !runs::is_live(&run.id) {
-        output::say(format_args!("{label} has ended already"));
+    if run.scratch.is_none() || !state::is_live(&run.id) {
+        messages::say(format_args!("{label} has ended already"));
         return Ok(0);
     }
     let fence = fence.ok_or_else(|| {

@@ -2,22 +2,23 @@
 
 use std::path::{Path, PathBuf};
 
+use fence_config::edit::{self, Slot};
+use fence_config::failure::Failure;
+use fence_config::learned::Learner;
+use fence_config::paths::{self, Route, shown};
+use fence_config::spec::Files;
+use fence_config::trust::{self, Grants, Reach};
 use fence_core::inspected::Inspected;
 use fence_core::policy::{Options, Policy};
 use fence_protocol::event::{Entry, Kind, Reader};
 use fence_protocol::exit;
+use fence_runtime::messages::{say, warn};
+use fence_runtime::{state, supervisor};
 
 use crate::args::RunArgs;
-use crate::config::edit::{self, Slot};
-use crate::config::learned::Learner;
-use crate::failure::Failure;
-use crate::output::{say, shown, warn};
-use crate::paths::{self, Route};
 use crate::resolve::{self, Mode, Resolved};
-use crate::spec::Files;
-use crate::trace::{Presets, Seen, Wishes};
-use crate::trust::{Grants, Reach};
-use crate::{config, prompt, runs, supervisor, trust};
+use crate::trace::{Presets, Seen, TraceOptions};
+use crate::ui::prompt;
 
 /// The policy in a few words, for the start line and the run's record.
 const TRACING: &str = "tracing";
@@ -78,7 +79,7 @@ pub fn run(args: Args) -> Result<u8, Failure> {
         own_policy(&project, config.as_deref(), options, &learner, &flagged)
             .map(|own| own.behind_proxy(proxied))
     };
-    let wishes = Wishes {
+    let wanted = TraceOptions {
         output: args.output.map(open).transpose()?,
         write: args.write.then(own).transpose()?,
         check: args.check.then_some(given),
@@ -88,7 +89,7 @@ pub fn run(args: Args) -> Result<u8, Failure> {
         quiet: plan.quiet,
     };
     if let Some(from) = args.from {
-        return wishes.carry_out(&recall(from.as_deref(), args.write)?, true);
+        return wanted.carry_out(&recall(from.as_deref(), args.write)?, true);
     }
 
     warn(
@@ -106,7 +107,7 @@ pub fn run(args: Args) -> Result<u8, Failure> {
     {
         let succeeded = matches!(finished.outcome, Ok(0));
         let seen = Seen::read(&finished.dir, Some(true));
-        match seen.and_then(|seen| wishes.carry_out(&seen, succeeded)) {
+        match seen.and_then(|seen| wanted.carry_out(&seen, succeeded)) {
             outcome if succeeded => finished.outcome = outcome,
             Ok(_) => say("note: the command did not succeed, so it may need more than this"),
             Err(failure) => say(failure),
@@ -188,7 +189,7 @@ fn own_policy(
     learner: &Learner,
     flagged: &[Inspected],
 ) -> Result<Policy, Failure> {
-    let own = config::resolve::own_policy(project, config, learner)?;
+    let own = fence_config::resolve::own_policy(project, config, learner)?;
     let options = Options {
         allow_private: options.allow_private,
         ..Options::default()
@@ -201,9 +202,9 @@ fn own_policy(
 /// A run comes before a file of the same name, which a sandbox could have left.
 fn recall(from: Option<&Path>, to_trust: bool) -> Result<Seen, Failure> {
     let selector = from.map(Path::to_string_lossy);
-    let file = match (runs::find(selector.as_deref()), from) {
+    let file = match (state::find(selector.as_deref()), from) {
         // What it is refused after you have looked would be trusted too.
-        (Ok(run), _) if to_trust && runs::is_live(&run.id) => {
+        (Ok(run), _) if to_trust && state::is_live(&run.id) => {
             return Err(Failure::usage(format_args!(
                 "run {} is live, and can still add to what --write would trust\nname the rules: fence allow --save RULE",
                 run.label()

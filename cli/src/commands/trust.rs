@@ -2,8 +2,9 @@
 
 use std::path::PathBuf;
 
-use crate::failure::Failure;
-use crate::{config, output, paths, trust};
+use fence_config::failure::Failure;
+use fence_config::{paths, trust};
+use fence_runtime::messages;
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -14,7 +15,7 @@ pub struct Args {
 
 pub fn run(args: Args) -> Result<u8, Failure> {
     let here = paths::current_dir()?;
-    let grants = config::resolve::grants(&here, args.config.as_deref())?;
-    output::say(trust::agree(&here, &grants)?);
+    let grants = fence_config::resolve::grants(&here, args.config.as_deref())?;
+    messages::say(trust::agree(&here, &grants)?);
     Ok(0)
 }

@@ -4,11 +4,13 @@ mod explain;
 
 use std::path::PathBuf;
 
+use fence_config::failure::Failure;
+use fence_config::settings::{Flag, agentfile};
+use fence_runtime::messages;
+
 use crate::args::{Selection, SettingFlags};
-use crate::config::settings::{Flag, agentfile};
-use crate::failure::Failure;
-use crate::output;
 use crate::resolve::{self, Mode, Request};
+use crate::ui::output;
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -47,18 +49,18 @@ pub fn run(args: Args) -> Result<u8, Failure> {
     };
     let resolved = resolve::resolve(request, Mode::Look)?;
     if resolved.sources.is_empty() {
-        resolved.spec.warnings.iter().for_each(output::warn);
+        resolved.spec.warnings.iter().for_each(messages::warn);
         return Err(Failure::config(
             "there is no Agentfile or allow file to check\nfence init writes one",
         ));
     }
-    let mistakes = crate::files::mistakes(&resolved.spec.files);
+    let mistakes = fence_runtime::workspace::mistakes(&resolved.spec.files);
     if !mistakes.is_empty() {
         let lines: Vec<_> = mistakes.into_iter().map(|it| it.to_string()).collect();
         return Err(Failure::config(lines.join("\n")));
     }
-    let (matches, mut warnings) = crate::files::survey_redaction(&resolved.spec.files)?;
+    let (matches, mut warnings) = fence_runtime::workspace::survey_redaction(&resolved.spec.files)?;
     warnings.extend(explain::warnings(&resolved));
-    warnings.iter().for_each(output::warn);
+    warnings.iter().for_each(messages::warn);
     output::print(explain::explain(&resolved, &matches))
 }

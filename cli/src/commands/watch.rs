@@ -2,8 +2,10 @@
 
 use std::io::{IsTerminal, stdin, stdout};
 
-use crate::failure::Failure;
-use crate::{output, runs, watch};
+use fence_config::failure::Failure;
+use fence_runtime::{messages, state};
+
+use crate::watch;
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -17,7 +19,7 @@ pub fn run(args: Args) -> Result<u8, Failure> {
             "watch needs a terminal\nwithout one, use `fence log -f` and `fence allow RULE`",
         ));
     }
-    let run = runs::find(args.run.as_deref())?;
+    let run = state::find(args.run.as_deref())?;
     let ended = format!(
         "run {} has ended\n`fence log {}` shows what it did",
         run.label(),
@@ -27,8 +29,8 @@ pub fn run(args: Args) -> Result<u8, Failure> {
         return Err(Failure::usage(ended));
     }
     watch::show(&run)?;
-    if !runs::is_live(&run.id) {
-        output::say(ended);
+    if !state::is_live(&run.id) {
+        messages::say(ended);
     }
     Ok(0)
 }

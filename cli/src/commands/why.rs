@@ -1,15 +1,16 @@
 //! `fence why`.
 
+use fence_config::failure::Failure;
+use fence_config::learned;
+use fence_config::settings::Flag;
 use fence_core::why::{Explanation, explain};
 use fence_protocol::control::{Request, Response};
+use fence_runtime::state::Found;
 
 use crate::args::{ProjectFiles, Selection, SettingFlags};
-use crate::config::learned;
-use crate::config::settings::Flag;
-use crate::failure::Failure;
+use crate::live;
 use crate::resolve::{self, Mode};
-use crate::runs::Found;
-use crate::{live, output};
+use crate::ui::output;
 
 #[derive(clap::Args)]
 pub struct Args {

@@ -3,13 +3,14 @@
 use std::io::Write;
 use std::process::{Command, Stdio};
 
+use fence_config::failure::Failure;
+use fence_config::paths::shown;
 use fence_protocol::Context;
+use fence_runtime::backend::native::restricted;
+use fence_runtime::messages;
 use nix::unistd::geteuid;
 
 use super::{Finding, Report, SYSTEM_PATH};
-use crate::backend::native::restricted;
-use crate::failure::Failure;
-use crate::output::{self, shown};
 
 const FILE: &str = "/etc/apparmor.d/fence";
 
@@ -44,7 +45,7 @@ fn install() -> Finding {
         ));
     }
     if !geteuid().is_root() {
-        output::say(format_args!("using sudo to write and load {FILE}"));
+        messages::say(format_args!("using sudo to write and load {FILE}"));
     }
     as_root(&["tee", FILE], &restricted::profile(path))?;
     as_root(&["apparmor_parser", "-r", FILE], "")?;

@@ -6,15 +6,14 @@ use std::os::unix::process::CommandExt;
 use std::path::Path;
 use std::process::{Child, Command, Stdio};
 
+use fence_config::paths::{self, shown};
 use fence_core::text::shell_word;
 use fence_protocol::Context;
+use fence_runtime::backend::container::is_noexec;
 use nix::sched::{CloneFlags, unshare};
 use nix::unistd::{AccessFlags, User, eaccess, geteuid};
 
 use super::{Finding, Report, SYSTEM_PATH};
-use crate::backend::container::is_noexec;
-use crate::output::shown;
-use crate::paths;
 
 /// What an image's files may need.
 const ENOUGH_IDS: u64 = 65_536;

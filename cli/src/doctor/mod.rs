@@ -7,16 +7,15 @@ mod native;
 mod trial;
 mod ways;
 
+use fence_config::failure::Failure;
+use fence_config::paths::{SYSTEM_PATH, shown};
 use fence_protocol::exit;
+use fence_runtime::backend::container;
+use fence_runtime::limits::Resource;
 
 pub use self::apparmor::fix;
 use self::trial::Trial;
-use crate::backend::container;
-use crate::caps::Cap;
-use crate::failure::Failure;
-use crate::output::{self, shown};
-use crate::paths::SYSTEM_PATH;
-use crate::table;
+use crate::ui::{output, table};
 
 #[derive(Clone, Copy, clap::ValueEnum)]
 pub enum Probe {
@@ -83,7 +82,7 @@ pub fn examine(report: &mut Report, deep: bool) -> Result<u8, Failure> {
             working.push(name.clone());
         }
         if let Ok(facts) = finding {
-            report.want(&format!("{name} caps"), engine_caps(facts.enforces));
+            report.want(&format!("{name} limits"), engine_caps(facts.enforces));
         }
     }
     let can_record = host::examine(report);
@@ -108,7 +107,7 @@ fn describe(facts: &container::EngineFacts) -> String {
         "{}, {kind}, answers at {}{}",
         facts.version,
         shown(&facts.socket),
-        if facts.far {
+        if facts.is_remote {
             "; netd runs in a sidecar"
         } else {
             ""
@@ -117,13 +116,15 @@ fn describe(facts: &container::EngineFacts) -> String {
 }
 
 fn engine_caps(enforces: container::Enforces) -> Finding {
-    let lacking = Cap::ALL.into_iter().filter(|cap| !cap.is_among(enforces));
-    let lacking: Vec<_> = lacking.map(Cap::name).collect();
+    let lacking = Resource::ALL
+        .into_iter()
+        .filter(|resource| !enforces.has(*resource));
+    let lacking: Vec<_> = lacking.map(Resource::name).collect();
     if lacking.is_empty() {
         return Ok("the engine offers memory, cpus and pids".to_owned());
     }
     Err(format!(
-        "the engine cannot cap {}\na rootless one needs cgroup v2, and Delegate=cpu memory pids for user@.service",
+        "the engine cannot limit {}\na rootless one needs cgroup v2, and Delegate=cpu memory pids for user@.service",
         lacking.join(", ")
     ))
 }

@@ -3,18 +3,18 @@
 use std::net::{Ipv6Addr, UdpSocket};
 use std::path::Path;
 
+use fence_config::spec::{Limits, Mount};
 use fence_protocol::Context;
+use fence_runtime::backend::native::restricted;
+use fence_runtime::limits::Resource;
+use fence_runtime::sys::identity::Identity;
+use fence_runtime::sys::mount::Tree;
 use nix::mount::{MsFlags, mount};
 use nix::sched::{CloneFlags, unshare};
 use nix::unistd::geteuid;
 
 use super::trial::Trial;
 use super::{Finding, Report};
-use crate::backend::native::restricted;
-use crate::caps::Cap;
-use crate::identity::Identity;
-use crate::mount::Tree;
-use crate::spec::{Limits, Mount};
 
 /// Between them they load every kind of set and rule. Nothing is looked up or sent.
 const POLICIES: [(&str, &str, &str); 2] = [
@@ -46,8 +46,11 @@ pub fn examine(report: &mut Report, trial: &Trial) -> bool {
         if geteuid().is_root() {
             report.want("idmapped mounts", idmapped());
         }
-        for cap in Cap::ALL {
-            report.want(&format!("{} cap", cap.name()), try_cap(cap, trial));
+        for resource in Resource::ALL {
+            report.want(
+                &format!("{} limit", resource.name()),
+                try_cap(resource, trial),
+            );
         }
     }
     works
@@ -94,17 +97,17 @@ fn idmapped() -> Finding {
     }
 }
 
-fn try_cap(cap: Cap, trial: &Trial) -> Finding {
-    let value = match cap {
-        Cap::Memory => "256m",
-        Cap::Cpus => "0.5",
-        Cap::Pids => "64",
+fn try_cap(resource: Resource, trial: &Trial) -> Finding {
+    let value = match resource {
+        Resource::Memory => "256m",
+        Resource::Cpus => "0.5",
+        Resource::Pids => "64",
     };
     let defaults = Limits::default();
-    let default = cap.shown(&defaults);
-    match trial.sandbox(&format!("--net none --{} {value}", cap.name())) {
+    let default = resource.shown(&defaults);
+    match trial.sandbox(&format!("--net none --{} {value}", resource.name())) {
         Ok(()) => Ok(format!("enforced; the default is {default}")),
-        Err(said) if cap.limits_nothing(&defaults) => Err(said),
+        Err(said) if resource.limits_nothing(&defaults) => Err(said),
         Err(said) => Err(format!("the default, {default}, is not in force\n{said}")),
     }
 }

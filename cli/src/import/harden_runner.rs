@@ -1,7 +1,8 @@
 //! harden-runner's `allowed-endpoints`: a bare list, or each one in a workflow.
 
+use fence_config::yaml;
+
 use super::{Entry, Found, bare_list};
-use crate::config::yaml;
 
 const KEY: &str = "allowed-endpoints";
 

@@ -10,11 +10,10 @@ mod squid;
 use std::collections::HashSet;
 
 use clap::ValueEnum;
+use fence_config::failure::Failure;
 use fence_core::allowfile::{self, FileError, MAX_RULES};
 use fence_core::rule::Remark;
 use fence_core::text::printable;
-
-use crate::failure::Failure;
 
 /// Of an entry, in a message.
 const MAX_SHOWN: usize = 80;
@@ -81,7 +80,7 @@ pub fn convert(
     all_ports: bool,
 ) -> Result<Imported, Failure> {
     let failed = |cause: String| Failure::config(format_args!("{file}: {cause}"));
-    let text = crate::config::files::text(bytes).map_err(|problem| failed(problem.to_string()))?;
+    let text = fence_config::files::text(bytes).map_err(|problem| failed(problem.to_string()))?;
     let format = format.map_or_else(|| detect(&text), Ok).map_err(failed)?;
     let mut found = match format {
         Format::SandboxRuntime => settings::read(&text),

@@ -2,12 +2,12 @@
 
 use std::ffi::OsStr;
 
+use fence_config::failure::Failure;
 use fence_protocol::handover::HOME;
 use serde_json::{Value, json};
 
 use super::sidecar::SHARE;
 use super::{Cluster, Part, empty_volume, mount, unexpanded};
-use crate::failure::Failure;
 use crate::resolve::Resolved;
 
 const PROJECT: &str = "/project";
@@ -15,13 +15,13 @@ const PROJECT: &str = "/project";
 pub const TAKEN: [&str; 4] = [HOME, "/tmp", "/dev/shm", SHARE.1];
 
 pub fn part(resolved: &Resolved, cluster: &Cluster, env: Vec<Value>) -> Result<Part, Failure> {
-    let sandbox = &resolved.spec;
-    let words = sandbox.argv.iter();
+    let spec = &resolved.spec;
+    let words = spec.argv.iter();
     let command: Vec<_> = words
         .map(|word| text(word, "a word of the command").map(unexpanded))
         .collect::<Result<_, _>>()?;
 
-    let shm = quantity(sandbox.settings.shm_size());
+    let shm = quantity(spec.settings.shm_size());
     let mut volumes = vec![
         empty_volume("home"),
         empty_volume("tmp"),
@@ -34,7 +34,7 @@ pub fn part(resolved: &Resolved, cluster: &Cluster, env: Vec<Value>) -> Result<P
         mount("shm", "/dev/shm", true),
     ];
     let mut directory = None;
-    if let Some(workspace) = &sandbox.files.workspace {
+    if let Some(workspace) = &spec.files.workspace {
         volumes.push(match &cluster.workspace_claim {
             Some(it) => json!({"name": "workspace", "persistentVolumeClaim": {"claimName": it}}),
             None => empty_volume("workspace"),
@@ -52,11 +52,11 @@ pub fn part(resolved: &Resolved, cluster: &Cluster, env: Vec<Value>) -> Result<P
     }
 
     let limits = json!({
-        "memory": sandbox.settings.memory.map(quantity),
-        "cpu": sandbox.settings.cpus.map(|cores| format!("{}m", (cores * 1000.0).round())),
+        "memory": spec.settings.memory.map(quantity),
+        "cpu": spec.settings.cpus.map(|cores| format!("{}m", (cores * 1000.0).round())),
     });
-    let is_limited = sandbox.settings.memory.is_some() || sandbox.settings.cpus.is_some();
-    let terminal = sandbox.settings.tty.filter(|wanted| *wanted);
+    let is_limited = spec.settings.memory.is_some() || spec.settings.cpus.is_some();
+    let terminal = spec.settings.tty.filter(|wanted| *wanted);
     let container = json!({
         "name": "agent",
         "image": resolved.spec.settings.image,
@@ -72,7 +72,7 @@ pub fn part(resolved: &Resolved, cluster: &Cluster, env: Vec<Value>) -> Result<P
             "runAsGroup": cluster.uid,
             "capabilities": {"drop": ["ALL"]},
             "allowPrivilegeEscalation": false,
-            "readOnlyRootFilesystem": sandbox.settings.read_only_root().then_some(true),
+            "readOnlyRootFilesystem": spec.settings.read_only_root().then_some(true),
         },
         "volumeMounts": mounts,
     });

@@ -1,16 +1,15 @@
 //! What does not carry over to a pod. A setting is refused if the pod would be less safe than
 //! was asked, or could not do what it is for. It is reported if the agent merely gets less.
 
+use fence_config::failure::Failure;
+use fence_config::paths::shown;
+use fence_config::settings::{Settings, Variable};
+use fence_config::spec::{Home, ProxyChoice, Seccomp};
 use fence_core::rule::Host;
 
 use super::agent::TAKEN;
 use super::{Cluster, names};
-use crate::config::settings::{Settings, Variable};
-use crate::failure::Failure;
-use crate::network::ProxyChoice;
-use crate::output::shown;
 use crate::resolve::Resolved;
-use crate::spec::{Home, Seccomp};
 
 /// The settings that have been thought about for a pod. Any other is refused, so that a new one is never lost in silence.
 const JUDGED: [&str; 4] = [
@@ -153,7 +152,7 @@ pub fn check(resolved: &Resolved, cluster: &Cluster) -> Result<Vec<String>, Fail
         ),
         (
             pids.is_some(),
-            "warning: --pids is not applied; the kubelet's podPidsLimit caps a pod's processes",
+            "warning: --pids is not applied; the kubelet's podPidsLimit limits a pod's processes",
         ),
         (
             has_own_proxy,

@@ -9,11 +9,11 @@ mod yaml;
 
 use std::collections::BTreeMap;
 
+use fence_config::failure::Failure;
 use serde_json::{Value, json};
 
 pub use self::names::{label_name, object_name};
 use self::sidecar::Policy;
-use crate::failure::Failure;
 use crate::resolve::Resolved;
 
 const DEFAULT_NAME: &str = "agent";
@@ -27,9 +27,9 @@ pub struct Cluster {
     pub namespace: Option<String>,
 
     /// The image that `fence image` made, as the cluster knows it
-    #[arg(long, value_name = "IMAGE", default_value = crate::own_image::DEFAULT_NAME)]
-    #[arg(value_parser = crate::config::values::image)]
-    pub sidecar_image: String,
+    #[arg(long, value_name = "IMAGE", default_value = fence_runtime::own_image::DEFAULT_NAME)]
+    #[arg(value_parser = fence_config::values::image)]
+    pub netd_image: String,
 
     /// The Secret that holds the values of secrets and passed variables [default: the Job's name]
     #[arg(long, value_name = "NAME", value_parser = object_name)]
@@ -58,9 +58,9 @@ struct Part {
 }
 
 pub fn manifest(resolved: &Resolved, cluster: &Cluster) -> Result<Manifest, Failure> {
-    let sandbox = &resolved.spec;
+    let spec = &resolved.spec;
     let mut remarks = carried::check(resolved, cluster)?;
-    let name = sandbox.settings.name.as_deref().unwrap_or(DEFAULT_NAME);
+    let name = spec.settings.name.as_deref().unwrap_or(DEFAULT_NAME);
     let secret = cluster.from_secret.as_deref().unwrap_or(name);
     let policy = Policy::new(&resolved.spec, name)?;
     let (own, theirs) = (
@@ -75,7 +75,7 @@ pub fn manifest(resolved: &Resolved, cluster: &Cluster) -> Result<Manifest, Fail
         ("app.kubernetes.io/managed-by", "fence"),
         ("app.kubernetes.io/instance", name),
     ]);
-    labels.extend((sandbox.settings.labels.iter()).map(|(key, value)| (&**key, &**value)));
+    labels.extend((spec.settings.labels.iter()).map(|(key, value)| (&**key, &**value)));
     let metadata =
         |name: &str| json!({"name": name, "namespace": cluster.namespace, "labels": labels});
     let config_map = json!({
@@ -108,7 +108,7 @@ pub fn manifest(resolved: &Resolved, cluster: &Cluster) -> Result<Manifest, Fail
         "metadata": metadata(name),
         "spec": {
             "backoffLimit": 0,
-            "activeDeadlineSeconds": sandbox.settings.timeout.map(|it| it.as_millis().div_ceil(1000) as u64),
+            "activeDeadlineSeconds": spec.settings.timeout.map(|it| it.as_millis().div_ceil(1000) as u64),
             "template": {"metadata": {"labels": labels}, "spec": pod},
         },
     });

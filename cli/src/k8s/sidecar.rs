@@ -3,15 +3,14 @@
 use std::collections::BTreeMap;
 
 use data_encoding::HEXLOWER;
+use fence_config::failure::Failure;
+use fence_config::spec::{ProxyChoice, RunSpec};
 use fence_core::policy::Net;
+use fence_runtime::own_image::BINARY;
 use serde_json::{Value, json};
 use sha2::{Digest, Sha256};
 
 use super::{Cluster, Part, empty_volume, mount, unexpanded};
-use crate::failure::Failure;
-use crate::network::ProxyChoice;
-use crate::own_image::BINARY;
-use crate::spec::RunSpec;
 
 /// The volume that the sidecar writes and the agent reads, and where both have it.
 pub const SHARE: (&str, &str) = ("share", "/run/fence");
@@ -36,11 +35,11 @@ pub struct Policy {
 }
 
 impl Policy {
-    pub fn new(plan: &RunSpec, job: &str) -> Result<Self, Failure> {
-        let rules = plan.policy.rules().iter().map(|rule| format!("{rule}\n"));
+    pub fn new(spec: &RunSpec, job: &str) -> Result<Self, Failure> {
+        let rules = spec.policy.rules().iter().map(|rule| format!("{rule}\n"));
         let files = [
             (RULES, rules.collect()),
-            (AUTHORITIES, plan.network.authorities()),
+            (AUTHORITIES, spec.network.authorities()),
         ];
         let files: BTreeMap<_, _> = files.into_iter().filter(|it| !it.1.is_empty()).collect();
         if files.values().map(String::len).sum::<usize>() > MAX_CONFIG_MAP {
@@ -54,11 +53,11 @@ impl Policy {
     }
 }
 
-pub fn part(plan: &RunSpec, cluster: &Cluster, policy: &Policy, env: Vec<Value>) -> Part {
-    let args: Vec<_> = (flags(plan, policy).iter().map(|it| unexpanded(it))).collect();
+pub fn part(spec: &RunSpec, cluster: &Cluster, policy: &Policy, env: Vec<Value>) -> Part {
+    let args: Vec<_> = (flags(spec, policy).iter().map(|it| unexpanded(it))).collect();
     let container = json!({
         "name": "fence",
-        "image": cluster.sidecar_image,
+        "image": cluster.netd_image,
         "command": [BINARY, "sidecar"],
         "args": args,
         "env": env,
@@ -92,8 +91,8 @@ pub fn part(plan: &RunSpec, cluster: &Cluster, policy: &Policy, env: Vec<Value>)
     Part { container, volumes }
 }
 
-fn flags(plan: &RunSpec, policy: &Policy) -> Vec<String> {
-    let (options, network) = (plan.policy.options(), &plan.network);
+fn flags(spec: &RunSpec, policy: &Policy) -> Vec<String> {
+    let (options, network) = (spec.policy.options(), &spec.network);
     let mut flags = vec![format!("--share={}", SHARE.1)];
     for (flag, file) in [("--allow-file", RULES), ("--ca-cert", AUTHORITIES)] {
         if policy.files.contains_key(file) {
@@ -108,7 +107,7 @@ fn flags(plan: &RunSpec, policy: &Policy) -> Vec<String> {
     ] {
         flags.extend(is_on.then(|| flag.to_owned()));
     }
-    let inspected = plan.policy.inspected().iter();
+    let inspected = spec.policy.inspected().iter();
     flags.extend(inspected.map(|host| format!("--inspect={host}")));
     flags.extend(network.secrets.iter().map(|it| format!("--secret={it}")));
     flags.extend(network.dns.iter().map(|address| format!("--dns={address}")));

@@ -3,6 +3,10 @@
 
 use std::collections::BTreeMap;
 
+use fence_config::failure::Failure;
+use fence_config::settings::{Unset, Variable, shown_name};
+use fence_config::spec::{ProxyChoice, RunSpec, TRUST_VARIABLES};
+use fence_config::values::is_proxy_variable;
 use fence_protocol::handover::{HOME, USER};
 use serde_json::{Value, json};
 
@@ -10,12 +14,7 @@ use super::agent::text;
 use super::names::is_key;
 use super::sidecar::{BUNDLE, SHARE};
 use super::unexpanded;
-use crate::config::settings::{Unset, Variable, shown_name};
-use crate::config::values::is_proxy_variable;
-use crate::failure::Failure;
-use crate::network::{ProxyChoice, TRUST_VARIABLES};
 use crate::resolve::Resolved;
-use crate::spec::RunSpec;
 
 /// The Secret's key for the URL of a proxy that has a password. No variable has such a name.
 const PROXY_KEY: &str = "fence.proxy";
@@ -61,29 +60,29 @@ impl Variables {
     }
 }
 
-pub fn of_sidecar(plan: &RunSpec) -> Variables {
+pub fn of_sidecar(spec: &RunSpec) -> Variables {
     let mut all = Variables::default();
-    for secret in &plan.network.secrets {
+    for secret in &spec.network.secrets {
         all.refer(&secret.variable, &secret.variable, false);
     }
-    if matches!(&plan.network.proxy, ProxyChoice::Named(it) if it.credentials.is_some()) {
+    if matches!(&spec.network.proxy, ProxyChoice::Named(it) if it.credentials.is_some()) {
         all.refer("ALL_PROXY", PROXY_KEY, false);
     }
     all
 }
 
 pub fn of_agent(resolved: &Resolved) -> Result<Variables, Failure> {
-    let sandbox = &resolved.spec;
+    let spec = &resolved.spec;
     let mut all = Variables::default();
     for (name, value) in [("HOME", HOME), ("USER", USER), ("LOGNAME", USER)] {
         all.set(name, value);
     }
-    if !sandbox.network.ca_certs.is_empty() || resolved.spec.policy.is_inspecting() {
+    if !spec.network.ca_certs.is_empty() || resolved.spec.policy.is_inspecting() {
         for name in TRUST_VARIABLES {
             all.set(name, format!("{}/{BUNDLE}", SHARE.1));
         }
     }
-    let passes_proxy = sandbox.network.proxy == ProxyChoice::None;
+    let passes_proxy = spec.network.proxy == ProxyChoice::None;
     for variable in &resolved.spec.settings.env {
         match variable {
             Variable::Set(name, value) => {
@@ -96,11 +95,11 @@ pub fn of_agent(resolved: &Resolved) -> Result<Variables, Failure> {
             _ => {}
         }
     }
-    for secret in &sandbox.network.secrets {
+    for secret in &spec.network.secrets {
         all.set(&secret.variable, secret.placeholder());
     }
     // What globs, env files and learned presets have added or replaced.
-    for (name, value) in &sandbox.env {
+    for (name, value) in &spec.env {
         let name = checked(name)?;
         match all.0.get(name) {
             Some(Source::Text(written)) if value == written.as_str() => {}
@@ -108,7 +107,7 @@ pub fn of_agent(resolved: &Resolved) -> Result<Variables, Failure> {
             Some(Source::Text(_)) | None => all.refer(name, name, false),
         }
     }
-    for secret in &sandbox.network.secrets {
+    for secret in &spec.network.secrets {
         refuse_copies(resolved, &all, &secret.variable)?;
     }
     Ok(all)

@@ -2,20 +2,22 @@
 
 use std::path::{Path, PathBuf};
 
+use fence_config::edit::{self, Addition};
+use fence_config::failure::Failure;
+use fence_config::layers::{self, Layers, load_rules};
+use fence_config::paths::{self, shown};
+use fence_config::rules::RuleList;
 use fence_core::allowfile;
 use fence_core::name::Name;
 use fence_core::policy::{Options, Policy};
 use fence_core::rule::{Entry, Host, Rule};
 use fence_core::verdict::{Reason, RuleText};
 use fence_protocol::control::{Request, Response};
+use fence_runtime::messages;
+use fence_runtime::state::Found;
 
-use crate::config::edit::{self, Addition};
-use crate::config::layers::{self, Layers, load_rules};
-use crate::config::rules::RuleList;
-use crate::failure::Failure;
-use crate::output::{self, shown};
-use crate::runs::Found;
-use crate::{live, paths, probe, resolve};
+use crate::ui::output;
+use crate::{live, resolve};
 
 /// How many rules a message names.
 const MAX_NAMED: usize = 5;
@@ -62,7 +64,7 @@ pub fn run(args: Args, deny: bool) -> Result<u8, Failure> {
     loaded.remarks.iter().for_each(resolve::tell);
 
     if let Some(run) = live {
-        rules.extend(probe::live::rules(&loaded.learned, run)?);
+        rules.extend(super::presets::rules(&loaded.learned, run)?);
         // A learned preset with no client has said that it adds nothing.
         if !rules.is_empty() || loaded.learned.is_empty() {
             let cut = add(run, rules.clone())?;
@@ -87,7 +89,7 @@ pub fn run(args: Args, deny: bool) -> Result<u8, Failure> {
             shown(&file)
         ))?;
         if live.is_none() {
-            output::say(format_args!(
+            messages::say(format_args!(
                 "note: {why_not}, so this holds from the next run"
             ));
         }
@@ -178,7 +180,7 @@ fn warn_of_beaten(added: &[Rule], mut all: Vec<Rule>, place: &str) {
     let allows = added.iter().filter(|rule| !rule.is_deny());
     let beaten = allows.filter_map(|rule| Some((rule, beaten_by(rule, &denies)?)));
     for (rule, deny) in beaten.take(MAX_NAMED) {
-        output::warn(format_args!(
+        messages::warn(format_args!(
             "{place}, the rule {deny} still beats {rule}: a deny wins over any allow"
         ));
     }

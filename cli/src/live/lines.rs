@@ -4,8 +4,9 @@ use std::net::SocketAddr;
 
 use fence_core::text::{printable, shell_word};
 use fence_protocol::event::{Code, Entry, Event, Kind, word};
+use fence_runtime::messages;
 
-use crate::table;
+use crate::ui::table;
 
 /// Refused, though no program missed anything by it.
 pub fn is_noise(event: &Event) -> bool {
@@ -93,8 +94,8 @@ pub fn describe(event: &Entry) -> String {
             },
             format!(
                 "{subject}: sent {}, received {}",
-                table::bytes(event.sent.unwrap_or(0)),
-                table::bytes(event.received.unwrap_or(0))
+                messages::bytes(event.sent.unwrap_or(0)),
+                messages::bytes(event.received.unwrap_or(0))
             ),
         ),
         (Kind::Dns | Kind::Connect | Kind::Request, Some(_)) => (

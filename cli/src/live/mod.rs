@@ -2,25 +2,25 @@
 
 pub mod change;
 pub mod lines;
+mod presets;
 
 use std::io::ErrorKind;
 use std::path::PathBuf;
 
+use fence_config::failure::Failure;
 use fence_protocol::control::{self, Request, Response};
-
-use crate::failure::Failure;
-use crate::runs::{self, Found};
+use fence_runtime::state::{self, Found};
 
 /// The run that was named, or else the one that lives in this directory, if any does.
 pub fn find(selector: Option<&str>) -> Result<Option<Found>, Failure> {
     if selector.is_none() {
         let here = here()?;
         let lives_here = |run: &Found| run.scratch.is_some() && run.project == here;
-        if !runs::list()?.runs.iter().any(lives_here) {
+        if !state::list()?.runs.iter().any(lives_here) {
             return Ok(None);
         }
     }
-    runs::find(selector).map(Some)
+    state::find(selector).map(Some)
 }
 
 pub fn here() -> Result<PathBuf, Failure> {
@@ -35,7 +35,7 @@ pub fn call(run: &Found, request: &Request) -> Result<Response, Failure> {
     match control::call(run.scratch.as_ref().ok_or_else(ended)?, request) {
         Ok(Response::Error { message }) => Err(Failure::usage(message)),
         Ok(response) => Ok(response),
-        Err(_) if !runs::is_live(&run.id) => Err(ended()),
+        Err(_) if !state::is_live(&run.id) => Err(ended()),
         Err(error) => Err(Failure::other(match error.kind() {
             ErrorKind::UnexpectedEof | ErrorKind::ConnectionReset | ErrorKind::BrokenPipe => {
                 format!(

@@ -1,17 +1,19 @@
 //! Learns a preset, by running its probe in a throwaway sandbox.
 
-pub mod live;
 mod trace;
 
+use fence_config::failure::Failure;
+use fence_config::learned::{Preset, State, pin};
+use fence_config::paths::shown;
+use fence_config::spec::BackendSpec;
+use fence_runtime::backend::container;
+use fence_runtime::messages;
+
 pub use self::trace::is_probe;
-use crate::backend::{Backend, container};
-use crate::config::learned::{Preset, State, pin};
-use crate::failure::Failure;
-use crate::output::{self, shown};
 
 /// Probes unless there is a pin. `--rebuild` makes a new image, so it probes too.
-pub fn learn_once(preset: &Preset<'_>, backend: &mut Backend) -> Result<State, Failure> {
-    if let Backend::Container(own) = backend
+pub fn learn_once(preset: &Preset<'_>, backend: &mut BackendSpec) -> Result<State, Failure> {
+    if let BackendSpec::Container(own) = backend
         && own.rebuild
     {
         container::build(own)?;
@@ -19,7 +21,7 @@ pub fn learn_once(preset: &Preset<'_>, backend: &mut Backend) -> Result<State, F
     }
     learn(
         preset,
-        matches!(&preset.learner.backend, Backend::Container(asked) if asked.rebuild),
+        matches!(&preset.learner.backend, BackendSpec::Container(asked) if asked.rebuild),
     )
 }
 
@@ -30,20 +32,20 @@ pub fn learn(preset: &Preset<'_>, again: bool) -> Result<State, Failure> {
         return preset.state();
     }
     let _lock = pin::lock(&preset.dir, || {
-        output::say("waiting for another fence, which is learning a preset")
+        messages::say("waiting for another fence, which is learning a preset")
     })?;
     if is_settled() {
         return preset.state();
     }
     let name = preset.probe.name;
-    output::say(format_args!(
+    messages::say(format_args!(
         "learning the preset {name}: a throwaway sandbox fetches one small package, with the public internet open"
     ));
     let origins = trace::run(preset)?;
     pin::write(&preset.path, &pin::text(name, &preset.sandbox(), &origins))?;
     if !origins.is_empty() {
         let rules = Vec::from_iter(origins.into_keys()).join(", ");
-        output::say(format_args!(
+        messages::say(format_args!(
             "the preset {name} is {rules}\npinned in {}",
             shown(&preset.path)
         ));

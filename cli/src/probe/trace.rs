@@ -6,18 +6,17 @@ use std::os::unix::process::CommandExt;
 use std::path::Path;
 use std::process::{Command, Stdio};
 
+use fence_config::failure::Failure;
+use fence_config::layers::load_rules;
+use fence_config::learned::pin::Origins;
+use fence_config::learned::{Preset, address};
+use fence_config::paths::shown;
+use fence_config::rules::Source;
+use fence_config::spec::{BackendSpec, ContainerSpec, ImageSource, Mount, ProxyChoice};
 use fence_core::rule::{Host, Rule};
 use fence_protocol::exit;
-
-use crate::backend::{Backend, ContainerSpec, ImageSource, container};
-use crate::config::layers::load_rules;
-use crate::config::learned::pin::Origins;
-use crate::config::learned::{Preset, address};
-use crate::config::rules::Source;
-use crate::failure::Failure;
-use crate::network::ProxyChoice;
-use crate::output::{self, shown};
-use crate::spec::Mount;
+use fence_runtime::backend::container;
+use fence_runtime::messages;
 
 /// The child's name for itself. Unlike a variable, nothing inherits it.
 const PROCESS_NAME: &str = "fence-probe";
@@ -91,7 +90,7 @@ pub fn run(preset: &Preset) -> Result<Origins, Failure> {
         if is_one_name(rule) {
             origins.entry(rule.to_string()).or_insert(REACHED.into());
         } else if !origins.contains_key(&rule.to_string()) {
-            output::warn(format_args!(
+            messages::warn(format_args!(
                 "the probe also reached {rule}, which is not pinned, since it has no name; --allow opens it"
             ));
         }
@@ -101,12 +100,12 @@ pub fn run(preset: &Preset) -> Result<Origins, Failure> {
         return Err(failed(preset, exit::CONFIG, &cause, &BTreeSet::new()));
     }
     for client in &report.locked {
-        output::say(format_args!(
+        messages::say(format_args!(
             "note: a registry turned {client} away for want of a password, so a host that only serves its downloads may be missing"
         ));
     }
     if !report.failed.is_empty() {
-        output::warn(format_args!(
+        messages::warn(format_args!(
             "{} could not fetch a package, so its hosts may be missing\n{}",
             report.failed.join(" and "),
             last(&report.said)
@@ -115,8 +114,8 @@ pub fn run(preset: &Preset) -> Result<Origins, Failure> {
     Ok(origins)
 }
 
-fn backend_flags(backend: &Backend) -> Result<Vec<String>, Failure> {
-    let Backend::Container(spec) = backend else {
+fn backend_flags(backend: &BackendSpec) -> Result<Vec<String>, Failure> {
+    let BackendSpec::Container(spec) = backend else {
         return Ok(vec!["--backend=native".to_owned()]);
     };
     let image = match &spec.image {

@@ -1,5 +1,6 @@
 //! From a run's events to the rules that it needed.
 
+mod options;
 mod presets;
 mod replay;
 mod report;
@@ -7,8 +8,7 @@ mod requests;
 mod seen;
 mod suggest;
 mod usage;
-mod wishes;
 
+pub use self::options::TraceOptions;
 pub use self::presets::Presets;
 pub use self::seen::Seen;
-pub use self::wishes::Wishes;

@@ -1,11 +1,10 @@
 //! The fixed presets, as this user's runs would expand them.
 
+use fence_config::layers::load_rules;
+use fence_config::rules::RuleList;
 use fence_core::name::Name;
 use fence_core::policy::Policy;
 use fence_core::rule::{Host, Rule};
-
-use crate::config::layers::load_rules;
-use crate::config::rules::RuleList;
 
 const TELEMETRY: &str = "telemetry";
 /// A preset stands in for no fewer lines than this.

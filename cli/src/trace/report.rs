@@ -3,10 +3,12 @@
 use std::collections::BTreeMap;
 use std::net::SocketAddr;
 
+use fence_runtime::messages;
+
 use super::seen::Seen;
 use super::suggest::{Aside, Host, Line, Origin, Suggestion, origin};
 use super::usage::Usage;
-use crate::table;
+use crate::ui::table;
 
 /// On a terminal. A file gets every line.
 pub const MAX_SHOWN: usize = 200;
@@ -21,7 +23,7 @@ pub fn traffic(seen: &Seen) -> String {
     }
     let row = |(destination, usage): (String, &Usage)| {
         let bytes = |count| match usage.reached() {
-            true => table::bytes(count),
+            true => messages::bytes(count),
             false => "-".to_owned(),
         };
         [

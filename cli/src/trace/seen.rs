@@ -4,6 +4,8 @@ use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::net::{IpAddr, SocketAddr};
 use std::path::Path;
 
+use fence_config::failure::Failure;
+use fence_config::paths::shown;
 use fence_core::inspected::Inspected;
 use fence_core::name::Name;
 use fence_core::request::{Action, Asked};
@@ -11,7 +13,6 @@ use fence_core::verdict::{Reason, Refusal, Via};
 use fence_protocol::event::{Code, Entry, Kind, Protocol, Reader, Verdict};
 
 use super::usage::{Programs, Usage, grow};
-use crate::failure::Failure;
 
 /// Distinct contacts, look-ups and refusals, in all.
 const MAX_DISTINCT: usize = 100_000;
@@ -102,7 +103,7 @@ impl Seen {
         if is_empty && is_trace.is_none() {
             return Err(Failure::config(format_args!(
                 "{} has no events in it\nname a run, or a file that --log wrote",
-                crate::output::shown(path)
+                shown(path)
             )));
         }
         let gaps = [

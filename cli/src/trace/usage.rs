@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use crate::config::edit::comment;
+use fence_config::edit::comment;
 
 /// For one destination.
 const MAX_PROGRAMS: usize = 3;

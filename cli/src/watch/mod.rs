@@ -8,18 +8,18 @@ mod view;
 use std::time::{Duration, Instant};
 
 use crossterm::event::{self, Event, KeyCode, KeyEvent, KeyModifiers};
+use fence_config::failure::Failure;
+use fence_config::paths::shown;
 use fence_core::rule::Rule;
 use fence_protocol::control::{Decision, Request, Response};
 use fence_protocol::event::Reader;
+use fence_runtime::state::{self, Found};
 
 use self::board::{Board, Id};
 use self::cursor::Cursor;
 use self::screen::Screen;
 use self::view::View;
-use crate::failure::Failure;
 use crate::live::{self, change};
-use crate::output::shown;
-use crate::runs::{self, Found};
 
 const REFRESH: Duration = Duration::from_millis(200);
 /// Of the log, between two frames. A long log must not keep the questions waiting.
@@ -52,7 +52,7 @@ pub fn show(run: &Found) -> Result<(), Failure> {
     };
     let (mut log, mut view) = (Reader::of_run(&run.dir), View::new(run.label()));
     let mut screen = Screen::open().map_err(broken)?;
-    while runs::is_live(&run.id) {
+    while state::is_live(&run.id) {
         let behind = watch.refresh(&mut log)?;
         let frame = view.frame(
             &watch.board,

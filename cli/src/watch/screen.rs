@@ -6,12 +6,12 @@ use crossterm::cursor::{Hide, MoveTo, Show};
 use crossterm::event::{DisableBracketedPaste, EnableBracketedPaste};
 use crossterm::style::Stylize;
 use crossterm::terminal::{self, Clear, ClearType, EnterAlternateScreen, LeaveAlternateScreen};
+use fence_config::failure::Failure;
 use fence_protocol::exit;
 use nix::sys::signal::{SigSet, Signal};
 
 use super::view::{Line, Tone};
-use crate::failure::Failure;
-use crate::output;
+use crate::ui::output;
 
 const ENDING: [Signal; 4] = [
     Signal::SIGHUP,

@@ -5,11 +5,11 @@ use std::time::Instant;
 use fence_core::rule::Rule;
 use fence_core::text::printable;
 use fence_protocol::control::{Question, QuestionState};
+use fence_runtime::messages;
 use unicode_width::{UnicodeWidthChar, UnicodeWidthStr};
 
 use super::board::{Board, Id, Key, Outcome, Tally, is_waiting};
 use super::cursor::Cursor;
-use crate::table;
 
 /// The width of a destination in a message.
 pub const NAMED: usize = 44;
@@ -161,7 +161,7 @@ fn destination(key: &Key, tally: &Tally, width: usize) -> Line {
         Outcome::Failed => (Tone::Plain, "failed"),
         Outcome::Allowed => (Tone::Plain, "allowed"),
     };
-    let bytes = (tally.bytes > 0).then(|| table::bytes(tally.bytes));
+    let bytes = (tally.bytes > 0).then(|| messages::bytes(tally.bytes));
     let figures = format!("{:>6} {:>9}", tally.count, bytes.unwrap_or_default());
     (
         tone,

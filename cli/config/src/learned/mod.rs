@@ -21,11 +21,11 @@ use self::host::Host;
 pub use self::pin::Pin;
 pub use self::preset::{Preset, State};
 use crate::settings::Variable;
-use crate::spec::{Backend, Network};
+use crate::spec::{BackendSpec, Network};
 
 /// What a probe has in common with the run.
 pub struct Learner {
-    pub backend: Backend,
+    pub backend: BackendSpec,
     pub host: Host,
     pub denies: Vec<Rule>,
     pub allow_private: bool,
@@ -42,7 +42,7 @@ pub fn named(probe: &Probe, writable: Option<PathBuf>) -> Vec<Rule> {
 
 impl Learner {
     /// Nothing is read from, or run out of, the `writable` directories.
-    pub fn new(backend: Backend, policy: &Policy, writable: Vec<PathBuf>) -> Self {
+    pub fn new(backend: BackendSpec, policy: &Policy, writable: Vec<PathBuf>) -> Self {
         let denies = policy.rules().iter().filter(|rule| rule.is_deny());
         Self {
             host: Host::new(writable, backend.is_native()),

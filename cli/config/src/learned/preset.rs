@@ -12,7 +12,7 @@ use super::host::is_program;
 use super::pin::{self, Pin};
 use crate::failure::Failure;
 use crate::paths::{self, Route};
-use crate::spec::{Backend, CaCert, ImageSource, Mount, TRUST_VARIABLES};
+use crate::spec::{BackendSpec, CaCert, ImageSource, Mount, TRUST_VARIABLES};
 
 const KEY_BYTES: usize = 12;
 /// In the presets folder: the files that sandboxes are given, each named by its content.
@@ -54,8 +54,8 @@ impl Learner {
         let mut clients = probe.clients.to_vec();
         clients.retain(|name| search_path.iter().any(|dir| is_program(&dir.join(name))));
         let image = match &self.backend {
-            Backend::Native => serde_json::json!(clients),
-            Backend::Container(spec) => match &spec.image {
+            BackendSpec::Native => serde_json::json!(clients),
+            BackendSpec::Container(spec) => match &spec.image {
                 ImageSource::Named(name) => serde_json::json!({ "name": name }),
                 ImageSource::Built(it) => serde_json::json!([it.base, it.packages, it.script]),
             },
@@ -130,8 +130,8 @@ impl Preset<'_> {
             .filter(|it| !INTERPRETERS.contains(it));
         // An image is known by its name, which may since have moved to another.
         let hint = match self.learner.backend {
-            Backend::Native => "",
-            Backend::Container(_) => "; `fence presets refresh` looks again",
+            BackendSpec::Native => "",
+            BackendSpec::Container(_) => "; `fence presets refresh` looks again",
         };
         format!(
             "the preset {} adds nothing, since {} has no {}{hint}",
@@ -143,8 +143,8 @@ impl Preset<'_> {
 
     pub fn sandbox(&self) -> String {
         match &self.learner.backend {
-            Backend::Native => "this host".to_owned(),
-            Backend::Container(spec) => match &spec.image {
+            BackendSpec::Native => "this host".to_owned(),
+            BackendSpec::Container(spec) => match &spec.image {
                 ImageSource::Named(name) => {
                     format!("the image {}", fence_core::text::printable(name))
                 }

@@ -13,7 +13,7 @@ use crate::learned::{self, Learner, Preset, State};
 use crate::paths::{self, holds_home};
 use crate::problem::{Place, Remark, show};
 use crate::settings::Layer;
-use crate::spec::{Backend, Network, RunSpec};
+use crate::spec::{BackendSpec, Network, RunSpec};
 use crate::trust::{Grant, Grants, Reach};
 
 /// What `project` would grant as the files in `dir`.
@@ -77,7 +77,7 @@ pub fn learner(layers: &Layers, spec: &RunSpec, workspace: &Path) -> Learner {
 /// Adds the presets' rules, and their clients' settings. A look probes and writes nothing.
 pub fn add(
     resolved: &mut Resolved,
-    learn: impl Fn(&Preset<'_>, &mut Backend) -> Result<State, Failure>,
+    learn: impl Fn(&Preset<'_>, &mut BackendSpec) -> Result<State, Failure>,
     said: &mut Vec<Remark>,
 ) -> Result<(), Failure> {
     let (spec, to_run) = (&mut resolved.spec, resolved.mode != Mode::Look);

@@ -29,7 +29,7 @@ use crate::learned::{Learner, Preset, State};
 use crate::problem::{Place, Problem, Remark};
 use crate::rules::presets::Wanted;
 use crate::settings::{Layer, Settings};
-use crate::spec::{Backend, Network, RunSpec, Variables};
+use crate::spec::{BackendSpec, Network, RunSpec, Variables};
 use crate::trust::{self, Grants, Question};
 use crate::values::BackendChoice;
 use crate::{paths, profiles};
@@ -215,7 +215,7 @@ impl Resolved {
     /// `learn` gives a preset's pin, by a probe if need be. A look does not call it.
     pub fn add_learned(
         &mut self,
-        learn: impl Fn(&Preset<'_>, &mut Backend) -> Result<State, Failure>,
+        learn: impl Fn(&Preset<'_>, &mut BackendSpec) -> Result<State, Failure>,
         said: &mut Vec<Remark>,
     ) -> Result<(), Failure> {
         if !self.learned.is_empty() && self.spec.policy.options().net != Net::None {

@@ -9,7 +9,7 @@ use crate::paths::{Route, holds_home, shown};
 use crate::problem::{Problem, Remark};
 use crate::settings::Settings;
 use crate::spec::{
-    Backend, ContainerSpec, EngineKind, Files, ImageSource, Network, Recipe, Workspace,
+    BackendSpec, ContainerSpec, EngineKind, Files, ImageSource, Network, Recipe, Workspace,
 };
 use crate::values::BackendChoice;
 use crate::{locate, profiles};
@@ -34,7 +34,7 @@ pub fn backend(
     settings: &Settings,
     workspace: &Path,
     notes: &mut Vec<Remark>,
-) -> Result<Backend, Failure> {
+) -> Result<BackendSpec, Failure> {
     let flags = &layers.flags.settings;
     if flags.backend == Some(BackendChoice::Native) && flags.names_an_image() {
         return Err(Failure::usage(
@@ -53,7 +53,7 @@ pub fn backend(
         ));
     }
     let engine = match choice {
-        BackendChoice::Native => return Ok(Backend::Native),
+        BackendChoice::Native => return Ok(BackendSpec::Native),
         BackendChoice::Auto => None,
         BackendChoice::Docker => Some(EngineKind::Docker),
         BackendChoice::Podman => Some(EngineKind::Podman),
@@ -69,7 +69,7 @@ pub fn backend(
             scope: (settings.builds() && !settings.shared_image()).then(|| workspace.to_owned()),
         }),
     };
-    Ok(Backend::Container(ContainerSpec {
+    Ok(BackendSpec::Container(ContainerSpec {
         engine,
         image,
         rebuild: settings.rebuild(),

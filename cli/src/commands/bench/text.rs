@@ -2,8 +2,9 @@
 
 use fence_bench::measure::subjects::FENCE;
 use fence_bench::measure::{MEASURES, Measure, Report, Series, Target, Unit};
+use fence_runtime::messages;
 
-use crate::table::{self, WIDTH};
+use crate::ui::table::{self, WIDTH};
 
 const BAR: u64 = 50;
 
@@ -46,7 +47,7 @@ fn section(report: &Report, &Measure { name, about, .. }: &Measure) -> String {
         .enumerate()
     {
         if it.unit == Unit::Bytes {
-            out += &format!("  {:18}{:>12}\n", it.subject, table::bytes(it.p50));
+            out += &format!("  {:18}{:>12}\n", it.subject, messages::bytes(it.p50));
             continue;
         }
         // The bad end of a rate is its low one.
@@ -137,7 +138,7 @@ fn shown(figure: u64, unit: Unit) -> String {
         Unit::Nanoseconds => [" ns", " µs", " ms", " s"].as_slice(),
         Unit::PerSecond => &["/s", "k/s", "M/s"],
         Unit::Megabits => &[" Mbit/s", " Gbit/s"],
-        Unit::Bytes => return table::bytes(figure),
+        Unit::Bytes => return messages::bytes(figure),
     };
     let step = (figure.max(1).ilog10() as usize / 3).min(steps.len() - 1);
     format!(

@@ -2,18 +2,17 @@
 
 use std::collections::HashMap;
 
+use fence_config::paths::shown;
+use fence_config::settings::{Variable, shown_name};
+use fence_config::spec::{BackendSpec, Home, ImageSource, Seccomp};
+use fence_config::values::show_size;
 use fence_core::policy::{Net, Options};
 use fence_core::ports::PortRange;
 use fence_core::request::{GIT_READ, WEBSOCKET};
 use fence_core::rule::{Host, Rule, Scheme};
 use fence_core::text::{printable, shell_word};
 
-use crate::backend::{Backend, ImageSource};
-use crate::config::settings::{Variable, shown_name};
-use crate::config::values::show_size;
-use crate::output::shown;
 use crate::resolve::{Resolved, require_rules};
-use crate::spec::{Home, Seccomp};
 
 /// A longer rule pushes its own line out, not every line.
 const MAX_COLUMN: usize = 40;
@@ -87,10 +86,10 @@ pub fn explain(resolved: &Resolved, matches: &[usize]) -> String {
 }
 
 fn rows(resolved: &Resolved, matches: &[usize]) -> Vec<(&'static str, String)> {
-    let sandbox = &resolved.spec;
-    let (files, caps, settings) = (&sandbox.files, sandbox.settings.limits(), &sandbox.settings);
+    let spec = &resolved.spec;
+    let (files, limits, settings) = (&spec.files, spec.settings.limits(), &spec.settings);
     let access = |writable| if writable { "writable" } else { "read-only" };
-    let words = sandbox
+    let words = spec
         .argv
         .iter()
         .map(|word| shell_word(&word.to_string_lossy()));
@@ -140,14 +139,15 @@ fn rows(resolved: &Resolved, matches: &[usize]) -> Vec<(&'static str, String)> {
             Variable::File { path, .. } => format!("those in {}", shown(path)),
         });
     let limits = [
-        caps.memory
+        limits
+            .memory
             .map(|bytes| format!("memory {}", show_size(bytes))),
-        caps.cpus.map(|cpus| format!("cpus {cpus}")),
-        caps.pids.map(|pids| format!("pids {pids}")),
-        caps.shm_size
+        limits.cpus.map(|cpus| format!("cpus {cpus}")),
+        limits.pids.map(|pids| format!("pids {pids}")),
+        limits
+            .shm_size
             .map(|bytes| format!("shm_size {}", show_size(bytes))),
-        sandbox
-            .settings
+        spec.settings
             .timeout
             .map(|time| format!("timeout {}", humantime::format_duration(time))),
     ];
@@ -180,7 +180,7 @@ fn rows(resolved: &Resolved, matches: &[usize]) -> Vec<(&'static str, String)> {
             .as_ref()
             .map(|log| format!("logs to {}", shown(log))),
     ];
-    let network = sandbox.network.rows().into_iter();
+    let network = spec.network.rows().into_iter();
     rows.extend(network.map(|(name, lines)| (name, lines.join("; "))));
     let globs = (files.redact.iter().zip(matches)).map(|(glob, count)| match count {
         1 => format!("{glob} (1 match)"),
@@ -200,14 +200,14 @@ fn listed(items: impl IntoIterator<Item = Option<String>>) -> String {
     items.into_iter().flatten().collect::<Vec<_>>().join(", ")
 }
 
-fn backend(backend: &Backend) -> String {
-    let Backend::Container(spec) = backend else {
+fn backend(backend: &BackendSpec) -> String {
+    let BackendSpec::Container(container_spec) = backend else {
         return "native".to_owned();
     };
-    let engine = spec
+    let engine = container_spec
         .engine
         .map_or("docker or podman".to_owned(), |engine| engine.to_string());
-    match &spec.image {
+    match &container_spec.image {
         ImageSource::Named(image) => format!("{engine}, image {image}"),
         ImageSource::Built(recipe) => listed([
             Some(engine),

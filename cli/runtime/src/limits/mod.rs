@@ -1,0 +1,285 @@
+//! Hard limits on memory, processor time and processes.
+//!
+//! Memory and processor time need a cgroup. Processes are capped by RLIMIT_NPROC
+//! where that binds, since it costs nothing, and by a cgroup otherwise.
+
+mod group;
+mod hierarchy;
+mod nproc;
+mod scope;
+mod unified;
+
+use std::path::PathBuf;
+
+use fence_config::failure::Failure;
+use fence_config::paths::shown;
+use fence_config::spec::{Limits, effective};
+use nix::unistd::{Pid, geteuid};
+
+use self::group::Group;
+use self::hierarchy::{Hierarchies, Version};
+use self::unified::{Room, Way};
+use crate::messages;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Resource {
+    Memory,
+    Cpus,
+    Pids,
+}
+
+impl Resource {
+    pub const ALL: [Self; 3] = [Self::Memory, Self::Cpus, Self::Pids];
+
+    /// As in its flag.
+    pub fn name(self) -> &'static str {
+        ["memory", "cpus", "pids"][self as usize]
+    }
+
+    fn controller(self) -> &'static str {
+        ["memory", "cpu", "pids"][self as usize]
+    }
+
+    pub fn is_asked(self, limits: &Limits) -> bool {
+        [
+            limits.memory.is_some(),
+            limits.cpus.is_some(),
+            limits.pids.is_some(),
+        ][self as usize]
+    }
+
+    /// In bytes, cores or processes.
+    fn amount(self, limits: &Limits) -> f64 {
+        let values = effective(limits);
+        [values.memory as f64, values.cpus, values.pids as f64][self as usize]
+    }
+
+    fn format(self, amount: f64) -> String {
+        match self {
+            Self::Memory => messages::bytes(amount as u64),
+            Self::Cpus | Self::Pids => amount.to_string(),
+        }
+    }
+
+    pub fn shown(self, limits: &Limits) -> String {
+        self.format(self.amount(limits))
+    }
+
+    fn lower_outer_limit(self, limits: &Limits, hierarchies: &Hierarchies) -> Option<f64> {
+        let outer = hierarchies.own(self).ok()?.outer_limit(self);
+        outer.filter(|outer| *outer < self.amount(limits))
+    }
+
+    /// The limit of the caller's own cgroup, if a native sandbox would meet that one first.
+    pub fn shown_outer_limit(self, limits: &Limits) -> Option<String> {
+        let outer = self.lower_outer_limit(limits, &Hierarchies::read());
+        outer.map(|amount| self.format(amount))
+    }
+
+    /// No command can use more than all the cores.
+    pub fn limits_nothing(self, limits: &Limits) -> bool {
+        self == Self::Cpus && effective(limits).cpus >= effective(&Limits::default()).cpus
+    }
+
+    /// Where its cgroup would be made. Nothing is.
+    fn place(self, hierarchies: &Hierarchies) -> Result<Place, String> {
+        let own = hierarchies.own(self)?;
+        match own.version {
+            Version::V1 if own.is_writable() => Ok(Place::V1(own.dir.clone())),
+            Version::V1 => Err(format!(
+                "this host has cgroup v1, and you cannot write to {}",
+                shown(&own.dir)
+            )),
+            Version::V2 => Way::find(own, self).map(Place::V2),
+        }
+    }
+
+    /// How a native sandbox would get it, or why not, judged without changing anything.
+    pub fn outlook(self) -> Result<&'static str, String> {
+        if self == Self::Pids && nproc::binds(geteuid().as_raw()) {
+            return Ok("RLIMIT_NPROC");
+        }
+        match self.place(&Hierarchies::read()) {
+            _ if self == Self::Pids && geteuid().is_root() && nproc::counts_by_namespace() => {
+                Ok("RLIMIT_NPROC if the workspace can be idmapped, or else a cgroup")
+            }
+            Ok(Place::V1(_)) => Ok("cgroup v1"),
+            Ok(Place::V2(Way::Scope)) => Ok("cgroup v2, in a systemd scope"),
+            Ok(Place::V2(_)) => Ok("cgroup v2"),
+            Err(cause) => Err(cause),
+        }
+    }
+
+    fn cure(self) -> String {
+        let version = Hierarchies::read().own(self).map(|own| own.version);
+        let cure = match version {
+            Ok(Version::V1) => "run fence as root, or boot with systemd.unified_cgroup_hierarchy=1",
+            _ => {
+                "run fence in a systemd login session whose user@.service has Delegate=cpu memory pids, \
+                 or as the only process of a unit that has Delegate=yes"
+            }
+        };
+        format!(
+            "{cure}; or use a container backend, or drop --{}",
+            self.name()
+        )
+    }
+}
+
+enum Place {
+    V1(PathBuf),
+    V2(Way),
+}
+
+/// The limits of a native sandbox. An engine enforces a container's.
+pub struct Enforced {
+    /// Dropped before the room that holds one of them.
+    groups: Vec<Group>,
+    room: Option<Room>,
+    memory: u64,
+    /// A lower limit on the caller's own cgroup, which is then the one that binds.
+    outer_memory: Option<u64>,
+}
+
+pub struct Pending(std::thread::JoinHandle<Result<(Enforced, Hierarchies), Failure>>);
+
+impl Pending {
+    /// `init` is the sandbox's only process, and the command has not started.
+    pub fn finish(self, limits: &Limits, run: &str, init: Pid) -> Result<Enforced, Failure> {
+        let (mut enforced, hierarchies) = self.0.join().expect("capping does not panic")?;
+        for resource in [Resource::Cpus, Resource::Pids]
+            .into_iter()
+            .filter(|resource| !resource.limits_nothing(limits))
+        {
+            enforced.apply(resource, limits, &hierarchies, run, init)?;
+        }
+        Ok(enforced)
+    }
+
+    /// For a sandbox that has ended before its command started.
+    pub fn abandon(self) -> Option<Enforced> {
+        Some(self.0.join().ok()?.ok()?.0)
+    }
+}
+
+impl Enforced {
+    /// Begins with the memory limit, on a thread: to move a process between cgroups, the kernel
+    /// waits some ten milliseconds, in which the sandbox can be made.
+    pub fn begin(limits: Limits, run: String, init: Pid) -> std::io::Result<Pending> {
+        let begin = move || {
+            let hierarchies = Hierarchies::read();
+            sweep(&hierarchies);
+            let mut enforced = Self {
+                groups: Vec::new(),
+                room: None,
+                memory: effective(&limits).memory,
+                outer_memory: Resource::Memory
+                    .lower_outer_limit(&limits, &hierarchies)
+                    .map(|bytes| bytes as u64),
+            };
+            enforced.apply(Resource::Memory, &limits, &hierarchies, &run, init)?;
+            Ok((enforced, hierarchies))
+        };
+        std::thread::Builder::new().spawn(begin).map(Pending)
+    }
+
+    fn apply(
+        &mut self,
+        resource: Resource,
+        limits: &Limits,
+        hierarchies: &Hierarchies,
+        run: &str,
+        init: Pid,
+    ) -> Result<(), Failure> {
+        match self.add(resource, limits, hierarchies, run, init) {
+            Ok(()) => messages::debug(format_args!("capped {}", resource.name())),
+            Err(cause) if resource.is_asked(limits) => {
+                return Err(Failure::not_enforced(format_args!(
+                    "--{} cannot be enforced: {cause}\n{}",
+                    resource.name(),
+                    resource.cure()
+                )));
+            }
+            Err(cause) => messages::debug(format_args!("no limit on {}: {cause}", resource.name())),
+        }
+        Ok(())
+    }
+
+    fn add(
+        &mut self,
+        resource: Resource,
+        limits: &Limits,
+        hierarchies: &Hierarchies,
+        run: &str,
+        init: Pid,
+    ) -> Result<(), String> {
+        let mut values = effective(limits);
+        #[cfg(target_os = "linux")]
+        if resource == Resource::Pids && nproc::limit(init, values.pids) {
+            return Ok(());
+        }
+        let own = hierarchies.own(resource)?;
+        own.tighten(resource, &mut values);
+        if self.room.is_none() || own.version == Version::V1 {
+            match resource.place(hierarchies)? {
+                Place::V1(dir) => {
+                    return self
+                        .group_in(dir, own.version, run, init)?
+                        .limit(resource, &values);
+                }
+                Place::V2(way) => self.room = Some(Room::make(way, own, run, init)?),
+            }
+        }
+        let room = self.room.as_ref().expect("made above");
+        room.enable(resource)?;
+        self.group_in(room.dir.clone(), own.version, run, init)?
+            .limit(resource, &values)
+    }
+
+    /// Controllers that share a hierarchy share a group.
+    fn group_in(
+        &mut self,
+        parent: PathBuf,
+        version: Version,
+        run: &str,
+        init: Pid,
+    ) -> Result<&Group, String> {
+        let index = self.groups.iter().position(|group| group.is_in(&parent));
+        if index.is_none() {
+            self.groups.push(Group::make(&parent, version, run, init)?);
+        }
+        Ok(&self.groups[index.unwrap_or(self.groups.len() - 1)])
+    }
+
+    /// For when the sandbox has ended. Returns lines for the user.
+    pub fn release(self) -> Vec<String> {
+        let kills: u64 = self.groups.iter().map(Group::memory_kills).sum();
+        let whom = match kills {
+            0 => return Vec::new(),
+            1 => "a process".to_owned(),
+            _ => format!("{kills} processes"),
+        };
+        let cure = match self.outer_memory {
+            Some(_) => {
+                "that is the limit of the cgroup that fence was started in, such as a systemd unit's MemoryMax; --memory cannot raise it"
+            }
+            None => "--memory sets it",
+        };
+        vec![format!(
+            "out of memory: the kernel killed {whom} in the sandbox, whose limit is {}\n{cure}",
+            messages::bytes(self.outer_memory.unwrap_or(self.memory))
+        )]
+    }
+}
+
+/// Removes the cgroups that killed runs left below the caller's own, and counts them.
+pub fn clear_leftovers() -> usize {
+    sweep(&Hierarchies::read())
+}
+
+fn sweep(hierarchies: &Hierarchies) -> usize {
+    let own = Resource::ALL
+        .iter()
+        .filter_map(|resource| hierarchies.own(*resource).ok());
+    own.map(|own| group::sweep(&own.dir)).sum()
+}

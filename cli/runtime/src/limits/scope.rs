@@ -1,0 +1,159 @@
+//! A delegated systemd scope for one sandbox. `systemd-run` makes it, and so knows every way to
+//! reach the manager.
+
+use std::io::{BufRead, BufReader, Read, Write};
+use std::os::fd::OwnedFd;
+use std::os::unix::net::UnixStream;
+use std::os::unix::process::CommandExt;
+use std::path::{Path, PathBuf};
+use std::process::{Child, Command};
+use std::time::Duration;
+
+use fence_protocol::Context;
+use nix::unistd::{Pid, geteuid};
+
+use super::Resource;
+use super::group::write;
+use super::hierarchy::{Own, locate, read};
+
+const TIME_FOR_SYSTEMD: Duration = Duration::from_secs(25);
+const MAX_COMPLAINT_BYTES: u64 = 4096;
+const READY: &str = "ready";
+
+/// The cgroup of the systemd that would make the caller's scope, if one runs.
+pub fn manager_cgroup(own: &Own) -> Option<PathBuf> {
+    let uid = geteuid();
+    if uid.is_root() {
+        return Path::new("/run/systemd/system")
+            .exists()
+            .then(|| own.mount_point.clone());
+    }
+    let runtime = PathBuf::from(std::env::var_os("XDG_RUNTIME_DIR")?);
+    let answers = ["systemd/private", "bus"]
+        .iter()
+        .any(|socket| runtime.join(socket).exists());
+    answers.then(|| {
+        own.mount_point
+            .join(format!("user.slice/user-{uid}.slice/user@{uid}.service"))
+    })
+}
+
+pub struct Scope {
+    pub dir: PathBuf,
+    /// systemd removes a scope once it is empty, and with it the count of kills for memory. This
+    /// `cat` stays in it until its input closes, which happens however fence ends.
+    holder: Child,
+    input: UnixStream,
+}
+
+impl Scope {
+    /// With `init` in it.
+    pub fn start(own: &Own, run: &str, init: Pid) -> Result<Self, String> {
+        let unit = format!("fence-{run}.scope");
+        let mut scope = Self::spawn(own, &unit).context("starting systemd-run")?;
+        scope.wait_for_holder().context("systemd made no scope")?;
+        let groups = read(format!("/proc/{}/cgroup", scope.holder.id()));
+        scope.dir = locate(&groups, &read("/proc/self/mountinfo"), "memory")
+            .map(|found| found.dir)
+            .filter(|dir| dir.ends_with(&unit))
+            .ok_or("systemd's new scope is not among the cgroups that fence can see")?;
+        match write(&scope.dir, "cgroup.procs", init) {
+            Err(_) if !geteuid().is_root() => scope.have_attached(own, init)?,
+            moved => moved?,
+        }
+        Ok(scope)
+    }
+
+    fn spawn(own: &Own, unit: &str) -> std::io::Result<Self> {
+        let mut command = system_program("systemd-run");
+        command.args(["--scope", "--quiet", "--collect", "--unit", unit]);
+        command.args(["--description=fence sandbox", "--property=Delegate=yes"]);
+        command.args((!geteuid().is_root()).then_some("--user"));
+        // The scope is not below the caller's cgroup, so it takes over that one's limits.
+        command.args(Resource::ALL.into_iter().filter_map(|resource| {
+            let limit = own.outer_limit(resource)?;
+            Some(match resource {
+                Resource::Memory => format!("--property=MemoryMax={limit}"),
+                Resource::Cpus => {
+                    format!("--property=CPUQuota={}%", (limit * 100.0).round().max(1.0))
+                }
+                Resource::Pids => format!("--property=TasksMax={limit}"),
+            })
+        }));
+        let (input, theirs) = UnixStream::pair()?;
+        input.set_read_timeout(Some(TIME_FOR_SYSTEMD))?;
+        // cat echoes it, once the scope stands.
+        writeln!(&input, "{READY}")?;
+        let stream = || theirs.try_clone().map(OwnedFd::from);
+        command.stdin(stream()?).stdout(stream()?).stderr(stream()?);
+        Ok(Self {
+            dir: PathBuf::new(),
+            // Out of reach of Ctrl-C.
+            holder: command.arg("cat").process_group(0).spawn()?,
+            input,
+        })
+    }
+
+    fn wait_for_holder(&self) -> Result<(), String> {
+        let mut complaint = "systemd-run did not answer".to_owned();
+        let output = BufReader::new((&self.input).take(MAX_COMPLAINT_BYTES));
+        for line in output.lines().map_while(Result::ok) {
+            if line == READY {
+                return Ok(());
+            }
+            complaint = line;
+        }
+        Err(complaint)
+    }
+
+    /// Only root may move a process out of a login session's cgroup. The system's manager does it
+    /// for the process's owner, as it did for the holder.
+    fn have_attached(&self, own: &Own, init: Pid) -> Result<(), String> {
+        let below = manager_cgroup(own)
+            .and_then(|manager| Some(Path::new("/").join(self.dir.strip_prefix(manager).ok()?)))
+            .ok_or("systemd's new scope is not below your user manager")?;
+        let mut busctl = system_program("busctl");
+        busctl.arg(format!("--timeout={}", TIME_FOR_SYSTEMD.as_secs()));
+        busctl.args([
+            "call",
+            "org.freedesktop.systemd1",
+            "/org/freedesktop/systemd1",
+        ]);
+        busctl.args([
+            "org.freedesktop.systemd1.Manager",
+            "AttachProcessesToUnit",
+            "ssau",
+        ]);
+        busctl.arg(format!("user@{}.service", geteuid())).arg(below);
+        let reply = busctl
+            .args(["1", &init.to_string()])
+            .output()
+            .context("starting busctl")?;
+        match reply.status.success() {
+            true => Ok(()),
+            false => Err(format!(
+                "systemd did not move the sandbox into its scope: {}",
+                String::from_utf8_lossy(&reply.stderr).trim()
+            )),
+        }
+    }
+}
+
+impl Drop for Scope {
+    fn drop(&mut self) {
+        let _ = self.holder.kill();
+        let _ = self.holder.wait();
+    }
+}
+
+fn system_program(name: &str) -> Command {
+    let mut command = Command::new(name);
+    // The caller's PATH may lead into the workspace.
+    command
+        .env_clear()
+        .env("PATH", fence_config::paths::SYSTEM_PATH);
+    for name in ["XDG_RUNTIME_DIR", "DBUS_SESSION_BUS_ADDRESS"] {
+        command.envs(std::env::var_os(name).map(|value| (name, value)));
+    }
+    command
+}

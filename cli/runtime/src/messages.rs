@@ -1,0 +1,90 @@
+//! What fence has to say to the user. The binary supplies the printer, and while a run lives its
+//! journal stands between the two.
+
+use std::fmt::Display;
+use std::sync::{Arc, Mutex, OnceLock};
+use std::time::Instant;
+
+use crate::sys::worker::lock;
+
+pub enum Message {
+    Note(String),
+    Warning(String),
+}
+
+impl Display for Message {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        match self {
+            Self::Note(text) => f.write_str(text),
+            Self::Warning(text) => write!(f, "warning: {text}"),
+        }
+    }
+}
+
+type Sink = Arc<dyn Fn(Message) + Send + Sync>;
+
+static PRINTER: OnceLock<fn(&Message) -> bool> = OnceLock::new();
+static SINK: Mutex<Option<Sink>> = Mutex::new(None);
+/// Warnings that came while there was no sink, each with whether it reached stderr.
+static EARLY: Mutex<Vec<(String, bool)>> = Mutex::new(Vec::new());
+
+/// `printer` returns whether the message reached the user.
+pub fn set_printer(printer: fn(&Message) -> bool) {
+    PRINTER.get_or_init(|| printer);
+}
+
+/// Goes straight to the printer, and may block.
+pub(crate) fn write(message: &Message) -> bool {
+    PRINTER.get().is_some_and(|printer| printer(message))
+}
+
+pub fn say(message: impl Display) {
+    send(Message::Note(message.to_string()));
+}
+
+/// In a run, this is also an event in its log.
+pub fn warn(message: impl Display) {
+    send(Message::Warning(message.to_string()));
+}
+
+fn send(message: Message) {
+    let sink = lock(&SINK).clone();
+    if let Some(sink) = sink {
+        return sink(message);
+    }
+    let shown = write(&message);
+    if let Message::Warning(text) = message {
+        lock(&EARLY).push((text, shown));
+    }
+}
+
+/// Sends messages to `sink` from now on, and returns the warnings that it has missed.
+pub(crate) fn divert(sink: Option<Sink>) -> Vec<(String, bool)> {
+    *lock(&SINK) = sink;
+    std::mem::take(&mut lock(&EARLY))
+}
+
+static DEBUG_SINCE: OnceLock<Instant> = OnceLock::new();
+
+/// Turns `debug` on.
+pub fn start_debugging() {
+    DEBUG_SINCE.get_or_init(Instant::now);
+}
+
+/// For `--debug`. Never give it a variable's value.
+pub fn debug(message: impl Display) {
+    if let Some(since) = DEBUG_SINCE.get() {
+        say(format_args!(
+            "debug: {:7.1} ms: {message}",
+            since.elapsed().as_secs_f64() * 1e3
+        ));
+    }
+}
+
+/// Such as `512 MiB` or `17.7 GiB`.
+pub fn bytes(count: u64) -> String {
+    let power = (count.max(1).ilog2() / 10).min(4);
+    let unit = ["B", "KiB", "MiB", "GiB", "TiB"][power as usize];
+    let number = format!("{:.1}", count as f64 / (1u64 << (10 * power)) as f64);
+    format!("{} {unit}", number.trim_end_matches(".0"))
+}

@@ -1,0 +1,277 @@
+//! `record.json`. Scripts read it through `inspect`, so a change of meaning needs a new version.
+
+use std::collections::BTreeMap;
+use std::ffi::OsStr;
+use std::fs::{self, File};
+use std::io::{self, Read, Write};
+use std::os::unix::fs::{OpenOptionsExt, symlink};
+use std::path::Path;
+use std::time::SystemTime;
+
+use fence_config::paths::shown;
+use fence_config::spec::{BackendSpec, Home, ImageSource, RunSpec};
+use fence_core::policy::Net;
+use serde::{Deserialize, Serialize};
+
+use crate::sys::process::Identity;
+
+const VERSION: u32 = 1;
+const FILE: &str = "record.json";
+/// Holds the exit code where the disk was too full for the record. A short link needs no block.
+const EXIT_LINK: &str = "exit-code";
+/// A policy can have 200,000 rules, and every start would pay for writing them.
+const MAX_RULES: usize = 1000;
+/// Room for the longest command line that the kernel takes, with every byte escaped.
+const MAX_BYTES: u64 = 64 << 20;
+/// A shorter value, such as `1` or `true`, is in many a word by chance.
+const MIN_SECRET: usize = 8;
+
+#[derive(Serialize, Deserialize)]
+pub struct Record {
+    pub version: u32,
+    pub id: String,
+    pub name: Option<String>,
+    pub labels: BTreeMap<String, String>,
+    pub project: String,
+    /// What `-c` named.
+    #[serde(default)]
+    pub config: Option<String>,
+    /// `container`, where either engine would do. `attach` and `sidecar` make no sandbox.
+    pub backend: String,
+    /// Under `attach`: the container's id, or the namespace as in `net:[4026532000]`.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub attached: Option<String>,
+    pub image: Option<String>,
+    pub command: Vec<String>,
+    pub policy: Policy,
+    pub mounts: Vec<Mount>,
+    pub home: String,
+    /// Names, never values.
+    pub variables: Vec<String>,
+    pub caps: Caps,
+    pub process: Option<Identity>,
+    /// RFC 3339 in UTC, of one length, so that the order of the text is that of time.
+    pub started: String,
+    pub ended: Option<String>,
+    pub exit_code: Option<u8>,
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct Policy {
+    pub summary: String,
+    pub net: String,
+    pub gate: bool,
+    pub allow_private: bool,
+    pub rule_count: usize,
+    /// The first `MAX_RULES`.
+    pub rules: Vec<String>,
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct Mount {
+    pub source: String,
+    pub target: String,
+    pub writable: bool,
+}
+
+/// What was asked for. Null stands for the default.
+#[derive(Default, Serialize, Deserialize)]
+pub struct Caps {
+    pub memory: Option<u64>,
+    pub cpus: Option<f64>,
+    pub pids: Option<u64>,
+    pub shm_size: Option<u64>,
+    pub timeout_seconds: Option<f64>,
+}
+
+/// What a run that makes no sandbox has to record in place of one.
+pub struct Attachment {
+    pub backend: &'static str,
+    pub target: Option<String>,
+    /// fence's own.
+    pub command: Vec<String>,
+}
+
+impl Record {
+    pub fn new(id: &str, spec: &RunSpec, attachment: Option<Attachment>) -> Self {
+        let (backend, image) = match &spec.backend {
+            BackendSpec::Native => ("native".to_owned(), None),
+            BackendSpec::Container(container_spec) => (
+                container_spec
+                    .engine
+                    .map_or("container".to_owned(), |engine| engine.to_string()),
+                match &container_spec.image {
+                    ImageSource::Named(name) => Some(name.clone()),
+                    ImageSource::Built(_) => None,
+                },
+            ),
+        };
+        let record = Self {
+            version: VERSION,
+            id: id.to_owned(),
+            name: spec.settings.name.clone(),
+            labels: spec.settings.labels.clone(),
+            project: text(&spec.project),
+            config: spec.config.as_ref().map(text),
+            backend,
+            attached: None,
+            image,
+            command: masked_command(spec),
+            policy: policy(spec),
+            mounts: mounts(spec),
+            home: match &spec.files.home {
+                Home::Kept => "kept".to_owned(),
+                Home::Shared(name) => format!("shared:{name}"),
+                Home::Ephemeral => "ephemeral".to_owned(),
+            },
+            variables: spec.env.keys().map(text).collect(),
+            caps: Caps {
+                memory: spec.settings.memory,
+                cpus: spec.settings.cpus,
+                pids: spec.settings.pids,
+                shm_size: spec.settings.shm_size,
+                timeout_seconds: spec.settings.timeout.map(|limit| limit.as_secs_f64()),
+            },
+            process: Identity::own(),
+            started: now(),
+            ended: None,
+            exit_code: None,
+        };
+        match attachment {
+            None => record,
+            // The settings for a sandbox did not apply.
+            Some(it) => Self {
+                backend: it.backend.to_owned(),
+                attached: it.target,
+                command: it.command,
+                image: None,
+                mounts: Vec::new(),
+                home: "ephemeral".to_owned(),
+                variables: Vec::new(),
+                caps: Caps::default(),
+                ..record
+            },
+        }
+    }
+
+    pub fn end(&mut self, code: u8, dir: &Path) -> io::Result<()> {
+        (self.ended, self.exit_code) = (Some(now()), Some(code));
+        (self.save(dir)).or_else(|_| symlink(code.to_string(), dir.join(EXIT_LINK)))
+    }
+
+    fn read_exit_link(&mut self, dir: &Path) -> Option<()> {
+        let link = dir.join(EXIT_LINK);
+        let time = link.symlink_metadata().ok()?.modified().ok()?;
+        self.exit_code = Some(fs::read_link(link).ok()?.to_str()?.parse().ok()?);
+        self.ended = Some(humantime::format_rfc3339_micros(time).to_string());
+        Some(())
+    }
+
+    /// Whole or not at all for a reader. It is not synced: no run should wait for a disk.
+    pub fn save(&self, dir: &Path) -> io::Result<()> {
+        let draft = dir.join("record.new");
+        let mut options = File::options();
+        options.write(true).create(true).truncate(true).mode(0o600);
+        options
+            .open(&draft)?
+            .write_all(&serde_json::to_vec(self)?)?;
+        fs::rename(draft, dir.join(FILE))
+    }
+
+    /// Nothing, if the run has yet to write it or has just been cleared away.
+    pub fn load(dir: &Path) -> Result<Option<Self>, String> {
+        #[derive(Deserialize)]
+        struct Versioned {
+            version: u32,
+        }
+        let path = dir.join(FILE);
+        let damaged = |cause: &dyn std::fmt::Display| {
+            format!(
+                "cannot read {}: {cause}\n`fence clean` removes the records of ended runs",
+                shown(&path)
+            )
+        };
+        let mut bytes = Vec::new();
+        match File::open(&path).and_then(|file| file.take(MAX_BYTES).read_to_end(&mut bytes)) {
+            Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(None),
+            read => read.map_err(|error| damaged(&error))?,
+        };
+        let Versioned { version } =
+            serde_json::from_slice(&bytes).map_err(|error| damaged(&error))?;
+        if version > VERSION {
+            return Err(format!(
+                "{} has version {version}, and this fence reads up to {VERSION}\nupgrade fence",
+                shown(&path)
+            ));
+        }
+        let mut record: Self = serde_json::from_slice(&bytes).map_err(|error| damaged(&error))?;
+        if record.ended.is_none() {
+            record.read_exit_link(dir);
+        }
+        Ok(Some(record))
+    }
+}
+
+/// With `${NAME}` for a variable's value, which the caller's shell may have put in a word.
+pub fn masked_command(spec: &RunSpec) -> Vec<String> {
+    let mut secrets: Vec<_> = (spec.env.iter())
+        .filter(|(_, value)| value.len() >= MIN_SECRET)
+        .map(|(name, value)| (text(value), format!("${{{}}}", text(name))))
+        .collect();
+    // One value may hold another.
+    secrets.sort_by_key(|(value, _)| std::cmp::Reverse(value.len()));
+    let masked =
+        |word| (secrets.iter()).fold(text(word), |word, (value, name)| word.replace(value, name));
+    spec.argv.iter().map(masked).map(without_password).collect()
+}
+
+fn without_password(word: String) -> String {
+    let hidden = || {
+        let (scheme, rest) = word.split_once("://")?;
+        let authority = rest.find(['/', ' ']).unwrap_or(rest.len());
+        let (login, _) = rest[..authority].rsplit_once('@')?;
+        let (user, _) = login.split_once(':')?;
+        Some(format!("{scheme}://{user}:***{}", &rest[login.len()..]))
+    };
+    hidden().unwrap_or(word)
+}
+
+fn policy(spec: &RunSpec) -> Policy {
+    let (options, rules) = (spec.policy.options(), spec.policy.rules());
+    let net = match options.net {
+        Net::Allow => "allow",
+        Net::None => "none",
+        Net::Full => "full",
+    };
+    Policy {
+        summary: spec.policy_summary.clone(),
+        net: net.to_owned(),
+        gate: options.gate,
+        allow_private: options.allow_private,
+        rule_count: rules.len(),
+        rules: (rules.iter().take(MAX_RULES))
+            .map(ToString::to_string)
+            .collect(),
+    }
+}
+
+fn mounts(spec: &RunSpec) -> Vec<Mount> {
+    let mount = |source: &Path, target: &Path, writable| Mount {
+        source: text(source),
+        target: text(target),
+        writable,
+    };
+    let files = &spec.files;
+    let workspace =
+        (files.workspace.iter()).map(|it| mount(&it.path, &it.mount_point, it.writable));
+    let others = (files.mounts.iter()).map(|it| mount(&it.source, &it.target, it.writable));
+    workspace.chain(others).collect()
+}
+
+fn text(word: impl AsRef<OsStr>) -> String {
+    word.as_ref().to_string_lossy().into_owned()
+}
+
+fn now() -> String {
+    humantime::format_rfc3339_micros(SystemTime::now()).to_string()
+}

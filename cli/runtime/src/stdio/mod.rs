@@ -1,0 +1,9 @@
+//! Makes the sandboxed command's streams and terminal behave as if it had been run directly.
+
+mod master;
+mod streams;
+mod terminal;
+
+pub use self::master::{Master, Modes, RemoteTerminal};
+pub use self::streams::Streams;
+pub use self::terminal::Terminal;

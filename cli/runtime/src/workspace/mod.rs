@@ -1,0 +1,190 @@
+//! What the sandbox gets of the host's files. It is all bind mounts, so it is
+//! alike on every backend.
+//!
+//! A *share* shows a host path at a target. A *guard* names a host path to
+//! protect, and becomes a further mount at each place where a share shows it.
+
+#[cfg_attr(not(target_os = "linux"), path = "../macos/arrivals.rs")]
+mod arrivals;
+mod audit;
+mod auditor;
+pub mod autorun;
+mod bundle;
+pub mod environment;
+mod git;
+mod guards;
+mod home;
+pub mod inside;
+mod known_hosts;
+mod provided;
+mod redact;
+mod shares;
+mod ssh_agent;
+mod stamp;
+mod untrusted;
+mod watch;
+
+use std::cell::Cell;
+use std::path::{Path, PathBuf};
+
+use fence_config::failure::Failure;
+use fence_config::paths;
+use fence_config::spec::{Files, Mount, RunSpec};
+use fence_core::policy::Policy;
+use fence_protocol::handover::HOME;
+
+use self::environment::Variables;
+pub use self::guards::user_policies;
+use self::guards::{Guard, Guards};
+use self::home::HomeDir;
+use self::provided::{PLACE, Provided};
+use self::redact::Redaction;
+pub use self::ssh_agent::{is_it as is_ssh_agent, socket as ssh_agent_socket};
+pub use self::watch::Watch;
+
+/// With a run's id, it names the file by which fence checks that an engine sees a directory.
+pub const PROBE: &str = "fence-probe-";
+
+#[derive(Default)]
+pub struct Layout {
+    /// In the order of mounting: a later one may lie inside an earlier one. No two have one target.
+    pub mounts: Vec<Mount>,
+    pub cwd: PathBuf,
+    pub env: Variables,
+    pub warnings: Vec<String>,
+    /// For the watch, which takes the last two.
+    repositories: Vec<PathBuf>,
+    redaction: Cell<Option<Redaction>>,
+    relay: Cell<Option<ssh_agent::Relay>>,
+    _home: Option<HomeDir>,
+    provided: Option<Provided>,
+    /// The host's path of the bundle of authorities, once there is one.
+    bundle: Option<PathBuf>,
+}
+
+/// What is wrong with the settings themselves, whatever the disk holds.
+pub fn mistakes(files: &Files) -> Vec<Failure> {
+    let mounts = files
+        .mounts
+        .iter()
+        .map(|mount| (&mount.target, &mount.source));
+    let workspace = (files.workspace.iter()).map(|it| (&it.mount_point, &it.path));
+    let targets = workspace
+        .chain(mounts)
+        .filter_map(|(to, from)| shares::target(to, from).err());
+    let globs = files
+        .redact
+        .chunks(1)
+        .filter_map(|glob| redact::Patterns::parse(glob).err());
+    targets.chain(globs).collect()
+}
+
+/// How many files each `redact` glob matches now, and a warning for each likely typo.
+pub fn survey_redaction(files: &Files) -> Result<(Vec<usize>, Vec<String>), Failure> {
+    match files
+        .workspace
+        .as_ref()
+        .filter(|_| !files.redact.is_empty())
+    {
+        Some(it) => Ok(Redaction::find(it, &files.redact, false)?.survey(it, &files.redact)),
+        None => Ok((vec![0; files.redact.len()], Vec::new())),
+    }
+}
+
+/// Whether the globs hide a file, given by its path in the workspace.
+pub fn is_redacted(globs: &[String], path: &Path) -> bool {
+    redact::Patterns::parse(globs).is_ok_and(|patterns| patterns.hide(path))
+}
+
+impl Layout {
+    /// `host_paths` also shows the workspace where the host has it. Files made
+    /// for the run go in `scratch`; without one this is a dry run, and nothing is made.
+    pub fn plan(
+        spec: &RunSpec,
+        policy: &Policy,
+        host_paths: bool,
+        scratch: Option<&Path>,
+    ) -> Result<Self, Failure> {
+        let (files, workspace) = (&spec.files, spec.files.workspace.as_ref());
+        let state = paths::real_state_dir()?;
+        let provided = Provided::new(&state, scratch)?;
+        let places = shares::workspace_places(files, host_paths)?;
+        let mut shares = shares::named(files, &places, &state)?;
+        let mut layout = Self {
+            cwd: places.first().map_or(HOME.into(), PathBuf::clone),
+            warnings: spec.warnings.clone(),
+            ..Self::default()
+        };
+
+        let mut guards = Guards::default();
+        guards.protect_fence(&state);
+        if let Some(workspace) = workspace.filter(|_| !files.redact.is_empty()) {
+            let redaction = Redaction::find(workspace, &files.redact, true)?;
+            layout
+                .warnings
+                .extend(redaction.survey(workspace, &files.redact).1);
+            for path in redaction.hidden() {
+                guards.add(path.clone(), Guard::Hidden);
+            }
+            layout.redaction.set(Some(redaction));
+        }
+        let git = git::Plan {
+            shares: &mut shares,
+            guards: &mut guards,
+            warnings: &mut layout.warnings,
+            provided: &provided,
+        };
+        let found = git.add(workspace, &places)?;
+        layout.repositories = found.all;
+
+        let mut own = Vec::new();
+        if let Some(text) = git::user::config(workspace, &places, found.gitdir.as_deref()) {
+            let target = Path::new(PLACE).join("gitconfig");
+            layout.set(git::user::VARIABLE, &target);
+            own.push(provided.mount("gitconfig", &text, target)?);
+        }
+        // Inside a mount of the user's, its mount point would be made on the host.
+        if !(shares.iter()).any(|it| Path::new(known_hosts::TARGET).starts_with(&it.target))
+            && let Some(text) = known_hosts::for_policy(policy)
+        {
+            let target = known_hosts::TARGET.into();
+            own.push(provided.mount("known_hosts", text.as_bytes(), target)?);
+        }
+        if files.ssh_agent {
+            let (socket, relay) = ssh_agent::share(&provided)?;
+            layout.set(ssh_agent::VARIABLE, &socket.target);
+            layout.relay.set(relay);
+            own.push(socket);
+        }
+        own.push(
+            layout
+                ._home
+                .insert(HomeDir::open(spec, &state, &provided)?)
+                .mount(),
+        );
+        shares.extend(own);
+
+        layout.mounts = guards.apply(shares, &state, &provided)?;
+        if !provided.dry {
+            shares::make_mount_points(&layout.mounts)?;
+        }
+        layout.provided = Some(provided);
+        for cert in &spec.network.ca_certs {
+            layout.trust(&cert.pem)?;
+        }
+        if policy.is_inspecting() {
+            // netd makes the authority later.
+            layout.trust("")?;
+        }
+        Ok(layout)
+    }
+
+    /// Whether a host path lies in a writable mount.
+    pub fn can_write(&self, path: &Path) -> bool {
+        (self.mounts.iter()).any(|mount| mount.writable && path.starts_with(&mount.source))
+    }
+
+    fn set(&mut self, variable: &str, path: &Path) {
+        self.env.insert(variable.into(), path.into());
+    }
+}

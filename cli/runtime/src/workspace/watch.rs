@@ -1,0 +1,173 @@
+//! Watches, while the command runs, for what a mount cannot prevent.
+
+use std::collections::BTreeSet;
+use std::path::{Path, PathBuf};
+use std::sync::mpsc::{Receiver, RecvTimeoutError, SyncSender, sync_channel};
+use std::time::{Duration, Instant};
+
+use fence_config::failure::Failure;
+use fence_config::paths::{self, Route, shown};
+use fence_config::spec::RunSpec;
+use fence_protocol::Context;
+
+use super::auditor::Auditor;
+use super::redact::Redaction;
+use super::ssh_agent::Relay;
+use super::stamp::Stamp;
+use super::{Layout, untrusted};
+
+const POLICY_FILES: [&str; 3] = ["Agentfile", ".fence/allow", ".ai-sandbox/allow"];
+/// While the command runs, and again at its exit.
+const MAX_REPORTS: usize = 100;
+/// Lines that the auditor may be ahead by, and that one tick takes.
+const MAX_QUEUED: usize = 1024;
+/// For the last audit, which starts when the sandbox has gone.
+const MAX_TIME_AT_EXIT: Duration = Duration::from_secs(10);
+
+pub struct Watch {
+    redaction: Option<Redaction>,
+    relay: Option<Relay>,
+    policies: Vec<PolicyFile>,
+    /// Links on the way to fence's own directories that the sandbox can change, and their targets.
+    links: Vec<paths::Link>,
+    /// Until its thread starts, with its ends of the two channels.
+    auditor: Option<(Auditor, Receiver<()>, SyncSender<String>)>,
+    ticks: Option<SyncSender<()>>,
+    audited: Receiver<String>,
+    said: BTreeSet<String>,
+}
+
+struct PolicyFile {
+    path: PathBuf,
+    stamp: Stamp,
+    at_start: Option<Vec<u8>>,
+    changed: bool,
+}
+
+impl Watch {
+    pub fn start(spec: &RunSpec, layout: &Layout) -> Self {
+        let workspace = spec.files.workspace.as_ref().map(|it| &it.path);
+        let dirs: BTreeSet<_> = (workspace.into_iter())
+            .chain([&spec.project])
+            .filter(|dir| layout.can_write(dir))
+            .collect();
+        let policies = dirs
+            .iter()
+            .flat_map(|dir| POLICY_FILES.map(|name| dir.join(name)));
+        let own = [paths::state_dir(), paths::config_dir()]
+            .into_iter()
+            .flatten();
+        let links = own
+            .flat_map(|dir| Route::to(&dir).ok())
+            .flat_map(|it| it.links);
+        let auditor = Auditor::new(layout, workspace.map(PathBuf::as_path), &dirs);
+        let ((ticks, ticked), (warnings, audited)) = (sync_channel(1), sync_channel(MAX_QUEUED));
+        Self {
+            redaction: layout.redaction.take(),
+            relay: layout.relay.take(),
+            policies: policies.map(PolicyFile::new).collect(),
+            links: links.filter(|link| layout.can_write(&link.at)).collect(),
+            auditor: Some((auditor, ticked, warnings)),
+            ticks: Some(ticks),
+            audited,
+            said: BTreeSet::new(),
+        }
+    }
+
+    /// Called four times a second, and once after the sandbox has ended. Returns
+    /// lines for the user; an error stops the run. Only that last call waits for anything.
+    pub fn check(&mut self, ended: bool) -> Result<Vec<String>, Failure> {
+        let mut reports = Vec::new();
+        match self.redaction.as_mut().map(|it| it.check(ended)) {
+            None => {}
+            Some(Ok(warnings)) => reports = warnings,
+            Some(Err(failure)) if ended => {
+                reports.extend((failure.to_string().lines().next()).map(str::to_owned));
+            }
+            Some(Err(failure)) => {
+                self.redaction = None;
+                return Err(failure);
+            }
+        }
+        // Not before, since no thread may run while the sandbox is made.
+        if let Some(relay) = self.relay.take().filter(|_| !ended) {
+            relay.start()?;
+        }
+        if let Some((auditor, ticks, warnings)) = self.auditor.take() {
+            let started = crate::sys::signals::spawn_with_signals_blocked(move || {
+                auditor.run(ticks, warnings)
+            });
+            let failed =
+                started.context("the workspace is not checked for files that the host would run");
+            reports.extend(failed.err());
+        }
+        reports.extend(self.about_policies(ended));
+        if ended {
+            return Ok(self.last_reports(reports));
+        }
+        // If it is still busy with an earlier tick, this one is not needed.
+        let _ = self.ticks.as_ref().map(|ticks| ticks.try_send(()));
+        reports.extend(self.audited.try_iter().take(MAX_QUEUED));
+        reports.retain(|line| self.said.len() < MAX_REPORTS && self.said.insert(line.clone()));
+        Ok(reports)
+    }
+
+    /// All that still holds is said again at the exit, where it cannot have scrolled away.
+    fn last_reports(&mut self, mut reports: Vec<String>) -> Vec<String> {
+        self.ticks = None;
+        let deadline = Instant::now() + MAX_TIME_AT_EXIT;
+        let limit = loop {
+            let left = deadline.saturating_duration_since(Instant::now());
+            match self.audited.recv_timeout(left) {
+                Err(RecvTimeoutError::Disconnected) => return reports,
+                Ok(line) if reports.contains(&line) && !left.is_zero() => {}
+                Ok(_) if reports.len() >= MAX_REPORTS => break format!("{MAX_REPORTS} warnings"),
+                Ok(line) if !left.is_zero() => reports.push(line),
+                _ => break humantime::format_duration(MAX_TIME_AT_EXIT).to_string(),
+            }
+        };
+        reports.push(format!(
+            "the check for files that the host would run stopped after {limit}, so there may be more"
+        ));
+        reports
+    }
+
+    fn about_policies(&mut self, ended: bool) -> Vec<String> {
+        let mut reports = Vec::new();
+        for file in &mut self.policies {
+            let stamp = Stamp::of(&file.path);
+            if ended || stamp != file.stamp {
+                (file.stamp, file.changed) = (stamp, contents(&file.path) != file.at_start);
+            }
+            if file.changed {
+                reports.push(format!(
+                    "{} has changed; that has no effect on this run, and the next will ask before it grants more",
+                    shown(&file.path)
+                ));
+            }
+        }
+        reports.extend(self.links.iter().filter(|link| link.has_changed()).map(|link| {
+            format!(
+                "{}, a link on the way to fence's own files, has changed; check it before the next run",
+                shown(&link.at)
+            )
+        }));
+        reports
+    }
+}
+
+impl PolicyFile {
+    fn new(path: PathBuf) -> Self {
+        Self {
+            stamp: Stamp::of(&path),
+            at_start: contents(&path),
+            changed: false,
+            path,
+        }
+    }
+}
+
+fn contents(path: &Path) -> Option<Vec<u8>> {
+    let route = Route::to(path).ok().filter(|_| Stamp::of(path).exists())?;
+    Some(untrusted::read(&route.end).unwrap_or_default())
+}

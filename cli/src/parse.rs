@@ -1,0 +1,39 @@
+//! From the words of the command line to a verb.
+
+mod passed;
+#[cfg(all(test, target_os = "linux"))]
+mod released;
+
+use std::ffi::OsString;
+
+use clap::Parser;
+use fence_config::failure::Failure;
+
+use crate::commands::Verb;
+use crate::ui::output;
+
+/// Runs a command so that it reaches only the hosts that a policy names
+#[derive(Parser)]
+#[command(name = "fence", version)]
+struct Args {
+    #[command(subcommand)]
+    verb: Verb,
+}
+
+/// Nothing, if help or the version was asked for and has been printed.
+pub fn parse() -> Result<Option<Verb>, Failure> {
+    match parse_words(std::env::args_os().collect()) {
+        Ok(verb) => Ok(Some(verb)),
+        Err(error) if error.use_stderr() => Err(Failure::usage(error.render())),
+        Err(help) => output::print(help.render()).map(|_| None),
+    }
+}
+
+fn parse_words(mut words: Vec<OsString>) -> Result<Verb, clap::Error> {
+    let passed = passed::split(&mut words);
+    let mut verb = Args::try_parse_from(words)?.verb;
+    if let Verb::Run(args) = &mut verb {
+        args.passed = passed;
+    }
+    Ok(verb)
+}
