@@ -22,7 +22,7 @@ pub fn serve(listener: OwnedFd, state: Arc<State>, gate: Gate) -> io::Result<()>
                 Ok((stream, _)) => {
                     _ = tokio::spawn(timeout(
                         PATIENCE,
-                        converse(stream, state.clone(), gate.clone()),
+                        serve_client(stream, state.clone(), gate.clone()),
                     ))
                 }
                 Err(_) => tokio::time::sleep(PAUSE_AFTER_ERROR).await,
@@ -32,7 +32,7 @@ pub fn serve(listener: OwnedFd, state: Arc<State>, gate: Gate) -> io::Result<()>
     Ok(())
 }
 
-async fn converse(mut stream: UnixStream, state: Arc<State>, gate: Gate) -> io::Result<()> {
+async fn serve_client(mut stream: UnixStream, state: Arc<State>, gate: Gate) -> io::Result<()> {
     // A sandbox has its caller's uid, so the pid matters: it must be from our own PID namespace.
     let peer = stream.peer_cred()?;
     if peer.uid() != nix::unistd::geteuid().as_raw() || !shares_our_processes(peer.pid()) {

@@ -1,6 +1,6 @@
 //! The addresses that DNS has handed out, and the kernel set elements behind them.
 //!
-//! The table is the authority and the sets are its shadow: each change here
+//! The table decides, and the sets only follow it: each change here
 //! returns the edits that bring the kernel into line.
 
 mod chains;

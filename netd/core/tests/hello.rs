@@ -74,7 +74,7 @@ fn greeted() -> ClientRecords {
 }
 
 #[test]
-fn h1_a_real_hello_has_one_verdict_at_every_split() {
+fn a_real_hello_has_one_verdict_at_every_split() {
     #[allow(deprecated, reason = "this handshake protects nothing")]
     let provider = rustls::crypto::ring::default_provider();
     let config = rustls::ClientConfig::builder_with_provider(Arc::new(provider))
@@ -94,7 +94,7 @@ fn h1_a_real_hello_has_one_verdict_at_every_split() {
 }
 
 #[test]
-fn h2_records_of_any_size_are_reassembled() {
+fn records_of_any_size_are_reassembled() {
     for (padding, size) in [(1200, 1), (1200, 20), (21_000, FULL_RECORD), (21_000, 20)] {
         let extensions = [extension(21, &vec![0; padding]), sni(&["A.test."])];
         let bytes = records(&message(1, &body(&extensions)), size);
@@ -113,14 +113,14 @@ fn the_limit_counts_bytes_on_the_wire() {
 }
 
 #[test]
-fn h4_ech_and_grease_are_passed_over() {
+fn ech_and_grease_are_passed_over() {
     let ech = extension(0xfe0d, &sni(&["b.test"]));
     let bytes = hello(&[extension(0x0a0a, b""), ech, sni(&["a.test"])]);
     assert_eq!(verdict(&bytes), named("a.test", &bytes));
 }
 
 #[test]
-fn h6_h8_a_missing_or_invalid_name_is_called_so() {
+fn a_missing_or_invalid_name_is_reported_as_such() {
     assert_eq!(verdict(&hello(&[extension(21, b"")])), Err(Reason::NoName));
     for name in ["a.test\0.b.test", "a..test", "", "203.0.113.7"] {
         let expected = Err(Reason::bad_name(name.as_bytes()));
@@ -129,7 +129,7 @@ fn h6_h8_a_missing_or_invalid_name_is_called_so() {
 }
 
 #[test]
-fn h6_nothing_can_hide_a_second_name() {
+fn nothing_can_hide_a_second_name() {
     let (a, b) = (sni(&["a.test"]), sni(&["b.test"]));
     let good = body(std::slice::from_ref(&a));
     let whole = message(1, &good);
@@ -164,7 +164,7 @@ fn h6_nothing_can_hide_a_second_name() {
 }
 
 #[test]
-fn h3_records_between_hellos_pass_and_the_next_hello_is_read() {
+fn records_between_hellos_pass_and_the_next_hello_is_read() {
     let mut records = greeted();
     for record in [CHANGE_CIPHER_SPEC, EARLY_DATA, &[21, 3, 3, 0, 2, 1, 0]] {
         assert_eq!(records.scan(&record[..5]), Ok(ClientStep::More));

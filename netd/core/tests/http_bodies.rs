@@ -23,7 +23,7 @@ fn end(text: &str, side: Side) -> Result<Option<usize>, Reason> {
 }
 
 #[test]
-fn h9_extensions_and_trailers_belong_to_the_body() {
+fn extensions_and_trailers_belong_to_the_body() {
     let body = "0A ; a=\"b\\\";\";c\r\n0\r\n\r\n\n\r567\r\n0;z\r\nSum: 1\r\n\r\n";
     assert_eq!(
         end(&format!("{body}GET"), Side::Client),

@@ -81,7 +81,7 @@ fn ordinary_requests_are_forwarded_as_they_came() {
 }
 
 #[test]
-fn h8_a_missing_or_invalid_host_is_called_so() {
+fn a_missing_or_invalid_host_is_reported_as_such() {
     assert_eq!(request("GET http://a.test/ HTTP/1.0"), Err(Reason::NoName));
     let with = |host| request(&format!("GET / HTTP/1.1|Host: {host}"));
     for host in [
@@ -105,7 +105,7 @@ fn h8_a_missing_or_invalid_host_is_called_so() {
 }
 
 #[test]
-fn h7_a_request_line_cannot_name_another_host() {
+fn a_request_line_cannot_name_another_host() {
     for line in [
         "GET http://b.test/ HTTP/1.1",
         "GET http://a.test:81/ HTTP/1.1",
@@ -122,7 +122,7 @@ fn h7_a_request_line_cannot_name_another_host() {
 }
 
 #[test]
-fn h7_headers_that_servers_read_differently_are_refused() {
+fn headers_that_servers_read_differently_are_refused() {
     for headers in [
         "Host: a.test",
         "Host : b.test",

@@ -95,7 +95,7 @@ impl Events {
 
     /// With `shown`, the user has the line already, on the command's stderr.
     pub fn refused(&self, refusal: &Refusal, event: Event, shown: bool) {
-        // The user wrote that rule, and needs no word of it.
+        // The user wrote that rule, and need not be told.
         if !matches!(refusal.reason, Reason::Denied(_)) {
             let offline = if self.net == Net::None && event.suggestion.is_some() {
                 ", without --net none"

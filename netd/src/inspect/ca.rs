@@ -83,12 +83,12 @@ mod tests {
     #[test]
     fn the_ca_cannot_vouch_for_another_name() {
         let [own, other] = ["a.test", "b.test"].map(|name| Name::parse(name).unwrap());
-        let authority = CertificateAuthority::new("1", [&own].into_iter()).unwrap();
+        let ca = CertificateAuthority::new("1", [&own].into_iter()).unwrap();
         let mut roots = rustls::RootCertStore::empty();
-        roots.add(authority.0.der().clone()).unwrap();
+        roots.add(ca.0.der().clone()).unwrap();
         let algorithms = super::super::provider().signature_verification_algorithms;
         let verdict = |name| {
-            let leaf = authority.certify(name).unwrap();
+            let leaf = ca.certify(name).unwrap();
             let leaf = ParsedCertificate::try_from(&leaf.cert[0]).unwrap();
             verify(&leaf, &roots, &[], UnixTime::now(), algorithms.all).map_err(|it| it.to_string())
         };

@@ -124,7 +124,7 @@ impl Session<'_> {
         let (tasks, closing) = (Owner::new(), Arc::new(Notify::new()));
         let is_h2 = client.get_ref().1.alpn_protocol() == Some(H2);
         let upstream = match server {
-            Ok(server) => (converse(server, is_h2, &tasks.0, closing.clone()).await)
+            Ok(server) => (start_http(server, is_h2, &tasks.0, closing.clone()).await)
                 .unwrap_or_else(|error| Upstream::Unusable(error.to_string())),
             Err(absent) => absent,
         };
@@ -206,7 +206,8 @@ fn tls_error(error: &io::Error) -> Option<&rustls::Error> {
 fn upstream_fault(error: &io::Error) -> String {
     match tls_error(error) {
         Some(rustls::Error::InvalidCertificate(rustls::CertificateError::UnknownIssuer)) => {
-            "its certificate is from an unknown authority; --ca-cert adds one".to_owned()
+            "its certificate is from an unknown authority; add its CA certificate with --ca-cert"
+                .to_owned()
         }
         _ => printable(format!("TLS with it failed: {error}")),
     }
@@ -222,7 +223,7 @@ fn explain(state: &State, site: &Site, error: &io::Error) {
 }
 
 /// `closing` fires when the server will take no more requests.
-async fn converse(
+async fn start_http(
     server: Server,
     is_h2: bool,
     tasks: &Tasks,

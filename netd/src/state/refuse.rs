@@ -65,7 +65,7 @@ impl State {
     }
 }
 
-/// The user wrote a deny rule, and nobody needs word of it.
+/// The user wrote a deny rule, so nobody need be told.
 fn line(refusal: &Refusal) -> Option<String> {
     (!matches!(refusal.reason, Reason::Denied(_))).then(|| refusal.for_program())
 }

@@ -55,13 +55,13 @@ pub async fn serve(mut client: Reader<'_>, route: &impl Route, deadline: Instant
                 break bad_gateway(why, request.kind);
             }
         };
-        next = converse(&mut client, &server, request, route).await;
+        next = serve_host(&mut client, &server, request, route).await;
     };
     client.close_with(&final_bytes).await;
 }
 
 /// Serves `first`, and the requests for the same host that follow it.
-async fn converse(
+async fn serve_host(
     client: &mut Reader<'_>,
     server: &Socket,
     first: Request,

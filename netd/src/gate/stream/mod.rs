@@ -142,7 +142,7 @@ async fn serve(mut reader: Reader<'_>, route: &impl Route) -> Option<Unread> {
     None
 }
 
-/// `None` if the client left without a word, as a port probe does.
+/// `None` if the client left without sending anything, as a port probe does.
 async fn sniff(client: &mut Reader<'_>) -> Result<Option<Protocol>, Reason> {
     let mut sniffer = Sniffer::default();
     while let Ok(true) = client.fill().await {

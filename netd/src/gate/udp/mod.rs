@@ -169,7 +169,7 @@ impl Gate {
 }
 
 impl Link {
-    /// Safe to cancel. An error is the host's word that an earlier datagram did not arrive.
+    /// Safe to cancel. An error means that an earlier datagram did not arrive.
     async fn pass_reply(&self, replies: &Socket) -> io::Result<()> {
         // The buffer exists only while there is something to read.
         let receive = || {

@@ -61,7 +61,7 @@ fn every_kind_of_response_leaves_the_connection_in_step() {
 }
 
 #[test]
-fn h7_a_pipelined_refusal_waits_its_turn() {
+fn a_pipelined_refusal_waits_its_turn() {
     let many = get("a.test").repeat(3);
     for (bad, code) in [
         (get("evil.test"), "unlisted"),
@@ -108,7 +108,7 @@ fn another_listed_host_gets_its_own_connection() {
 }
 
 #[test]
-fn h9_uploads_continue_and_stream_both_ways() {
+fn uploads_continue_and_stream_both_ways() {
     let head = request(
         "PUT",
         "a.test",
@@ -185,7 +185,7 @@ fn a_server_that_is_down_or_talks_nonsense_is_a_502() {
 }
 
 #[test]
-fn r2_a_response_that_runs_to_the_close_ends_as_the_server_did() {
+fn a_response_that_runs_to_the_close_ends_as_the_server_did() {
     for clean in [true, false] {
         let (client, server, _gate) = begin(&get("a.test"), "");
         half_close(&client);
@@ -215,7 +215,7 @@ fn an_idle_connection_passes_on_the_servers_close() {
 }
 
 #[test]
-fn h9_a_websocket_is_raw_after_the_101() {
+fn a_websocket_is_raw_after_the_101() {
     let (client, server, _gate) = begin(&request("GET", "a.test", UPGRADE), "\0early");
     cross(&server, &client, format!("{SWITCHED}\0frame"));
     expect(&server, "\0early");
@@ -226,7 +226,7 @@ fn h9_a_websocket_is_raw_after_the_101() {
 }
 
 #[test]
-fn h7_what_follows_a_declined_upgrade_is_judged() {
+fn what_follows_a_declined_upgrade_is_judged() {
     let (client, server, gate) = begin(&request("GET", "a.test", UPGRADE), &get("evil.test"));
     cross(&server, &client, OK);
     last_response(&client, "403");

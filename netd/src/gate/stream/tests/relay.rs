@@ -27,7 +27,7 @@ fn clog(mut stream: &net::TcpStream) {
 }
 
 #[test]
-fn r1_r2_the_server_speaks_first_and_each_fin_passes_alone() {
+fn the_server_speaks_first_and_each_fin_passes_alone() {
     let bulk = pattern(10_000_000);
     for mirrored in [false, true] {
         let (client, server, task) = relayed();
@@ -53,7 +53,7 @@ fn r1_r2_the_server_speaks_first_and_each_fin_passes_alone() {
 }
 
 #[test]
-fn r2_a_reset_follows_the_data_before_it() {
+fn a_reset_follows_the_data_before_it() {
     let (client, server, _) = relayed();
     send(&server, pattern(20_000));
     cut(server);
@@ -61,7 +61,7 @@ fn r2_a_reset_follows_the_data_before_it() {
 }
 
 #[test]
-fn r2_a_reset_that_a_write_finds_first_is_no_clean_end() {
+fn a_reset_that_a_write_finds_first_is_no_clean_end() {
     for _ in 0..30 {
         let (client, mut server, _) = relayed();
         let upload = thread::spawn(move || {

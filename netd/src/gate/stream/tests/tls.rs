@@ -49,7 +49,7 @@ fn greeted() -> (net::TcpStream, net::TcpStream, Gate) {
 }
 
 #[test]
-fn h3_real_handshakes_complete_fresh_retried_and_resumed() {
+fn real_handshakes_complete_fresh_retried_and_resumed() {
     let identity = rcgen::generate_simple_self_signed(["a.test".to_owned()]).unwrap();
     let mut roots = RootCertStore::empty();
     roots.add(identity.cert.der().clone()).unwrap();
@@ -96,7 +96,7 @@ fn download(asking: &Arc<ClientConfig>, serving: &Arc<ServerConfig>) -> Handshak
 }
 
 #[test]
-fn h1_h3_a_trickled_hello_and_what_follows_arrive_unchanged() {
+fn a_trickled_hello_and_what_follows_arrive_unchanged() {
     let (client, gate) = Gate::connect();
     let flight = [&hello("a.test"), CHANGE_CIPHER_SPEC, EARLY_DATA].concat();
     flight.iter().for_each(|&byte| send(&client, [byte]));
@@ -104,7 +104,7 @@ fn h1_h3_a_trickled_hello_and_what_follows_arrive_unchanged() {
 }
 
 #[test]
-fn h6_a_refusal_is_an_alert_even_with_bytes_unread() {
+fn a_refusal_is_an_alert_even_with_bytes_unread() {
     // rustls sends no name for an address.
     for (name, code) in [("evil-a.test", "unlisted"), ("203.0.113.7", "no-name")] {
         let (client, gate) = Gate::connect();
@@ -123,14 +123,14 @@ fn an_unreachable_server_is_a_reset_and_no_refusal() {
 }
 
 #[test]
-fn h2_an_unfinished_hello_is_not_called_nameless() {
+fn an_unfinished_hello_is_not_reported_as_having_no_name() {
     let (client, gate) = Gate::connect();
     send(&client, &hello("a.test")[..60]);
     assert_eq!(gate.finish(client), [(Via::Tls, "protocol")]);
 }
 
 #[test]
-fn h3_a_second_hello_for_another_name_never_arrives() {
+fn a_second_hello_for_another_name_never_arrives() {
     for retried in [true, false] {
         let (client, server, gate) = greeted();
         if retried {
