@@ -4,7 +4,7 @@ use std::borrow::Cow;
 
 use encoding_rs::{Encoding, UTF_8, UTF_16BE, UTF_16LE};
 
-use crate::allowfile::FileError;
+use crate::file_error::FileError;
 
 /// How many bytes tell UTF-16 that has no byte order mark from UTF-8.
 const SAMPLE: usize = 4096;

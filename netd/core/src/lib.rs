@@ -8,6 +8,7 @@ pub mod admission;
 pub mod allowfile;
 pub mod budget;
 pub mod encoding;
+mod file_error;
 pub mod guard;
 pub mod hello;
 pub mod http;
