@@ -1,18 +1,13 @@
 //! The control socket's messages, and the targets that `fence why` is asked about.
 #![no_main]
 
-// By path: the encoder is private, and the rest of netd is slow to build.
-#[allow(dead_code)]
-#[path = "../../netd/protocol/src/control.rs"]
-mod protocol;
-
 use std::sync::LazyLock;
 
 use fence_core::policy::{Options, Policy};
 use fence_core::rule::Rule;
 use fence_core::why;
 use fence_fuzz::{assert_printable, within};
-use protocol::{Request, Response, line};
+use fence_protocol::control::{Request, Response, line};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
