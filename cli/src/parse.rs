@@ -1,12 +1,13 @@
 //! From the words of the command line to a verb.
 
+mod help;
 mod passed;
 #[cfg(all(test, target_os = "linux"))]
 mod released;
 
 use std::ffi::OsString;
 
-use clap::Parser;
+use clap::{CommandFactory, FromArgMatches, Parser};
 use fence_config::failure::Failure;
 
 use crate::commands::Verb;
@@ -31,7 +32,10 @@ pub fn parse() -> Result<Option<Verb>, Failure> {
 
 fn parse_words(mut words: Vec<OsString>) -> Result<Verb, clap::Error> {
     let passed = passed::split(&mut words);
-    let mut verb = Args::try_parse_from(words)?.verb;
+    let mut command = help::with_groups(Args::command());
+    let mut matches = command.try_get_matches_from_mut(words)?;
+    let args = Args::from_arg_matches_mut(&mut matches);
+    let mut verb = args.map_err(|error| error.format(&mut command))?.verb;
     if let Verb::Run(args) = &mut verb {
         args.passed = passed;
     }

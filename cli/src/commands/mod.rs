@@ -44,9 +44,9 @@ use fence_config::failure::Failure;
 pub enum Verb {
     /// Run a command, or the Agentfile's agent, in a sandbox
     Run(run::Args),
-    /// Open a shell in the same sandbox
+    /// Open a shell in a new sandbox with the project's settings
     Shell(shell::Args),
-    /// Run with the public internet open, and work out the rules that were needed
+    /// Run with the internet open, and learn which rules were needed
     Trace(trace::Args),
     /// Allow a host in a live run
     Allow(allow::Args),
@@ -54,7 +54,7 @@ pub enum Verb {
     Deny(deny::Args),
     /// Say whether a destination is allowed, and by which rule
     Why(why::Args),
-    /// Show a run's look-ups and connections
+    /// Show a run's look-ups, connections and warnings
     Log(log::Args),
     /// Watch a live run's traffic, and answer --ask
     Watch(watch::Args),
@@ -78,7 +78,7 @@ pub enum Verb {
     /// Reopen an attached container
     #[cfg(target_os = "linux")]
     Detach(detach::Args),
-    /// Fence the network of the pod or Compose service that this runs in
+    /// Fence the pod or Compose service that this runs in
     #[cfg(target_os = "linux")]
     Sidecar(sidecar::Args),
     /// Print a Kubernetes Job for the Agentfile
