@@ -6,6 +6,7 @@ use fence_config::failure::Failure;
 use fence_config::paths::shown;
 use fence_config::spec::{BackendSpec, RunSpec, Seccomp};
 use fence_core::text::{printable, shell_word};
+use fence_protocol::StepError;
 use fence_protocol::handover::USER;
 use fence_runtime::backend::container;
 use fence_runtime::limits::Resource;
@@ -143,7 +144,7 @@ fn cap_line(resource: Resource, spec: &RunSpec) -> String {
 fn engine_outlook(
     resource: Resource,
     wanted: Option<fence_config::spec::EngineKind>,
-) -> Result<String, String> {
+) -> Result<String, StepError> {
     static ENGINES: std::sync::OnceLock<Vec<container::EngineReport>> = std::sync::OnceLock::new();
     let (kind, facts) = (ENGINES.get_or_init(container::engines).iter())
         .filter(|engine| wanted.is_none_or(|kind| kind == engine.kind))
@@ -151,7 +152,7 @@ fn engine_outlook(
         .ok_or("no engine answers")?;
     match facts.enforces.has(resource) {
         true => Ok(kind.to_string()),
-        false => Err(format!("{kind} has no cgroup controller for it here")),
+        false => Err(format!("{kind} has no cgroup controller for it here").into()),
     }
 }
 

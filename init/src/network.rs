@@ -3,8 +3,8 @@
 
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
 
-use fence_protocol::Context;
 use fence_protocol::handover::Network;
+use fence_protocol::{Context, StepError};
 use rtnetlink::packet_route::address::AddressHeaderFlags;
 use rtnetlink::packet_route::link::LinkAttribute;
 use rtnetlink::packet_route::route::{RouteScope, RouteType};
@@ -18,7 +18,7 @@ const TABLE: u32 = 100;
 const PACKET_SIZE: u32 = 500_000;
 
 /// Returns whether the sandbox has IPv6.
-pub fn configure(network: &Network) -> Result<bool, String> {
+pub fn configure(network: &Network) -> Result<bool, StepError> {
     refuse_links()?;
     with_handle(async |handle| {
         let up = LinkUnspec::new_with_index(LOOPBACK).up().build();
@@ -45,8 +45,8 @@ async fn enlarge_packets(handle: &Handle) {
 }
 
 pub(crate) fn with_handle<T>(
-    work: impl AsyncFnOnce(Handle) -> Result<T, String>,
-) -> Result<T, String> {
+    work: impl AsyncFnOnce(Handle) -> Result<T, StepError>,
+) -> Result<T, StepError> {
     let runtime = tokio::runtime::Builder::new_current_thread()
         .enable_io()
         .build();
@@ -58,7 +58,7 @@ pub(crate) fn with_handle<T>(
 }
 
 /// Everything rests on there being no link, so an engine's word for it is not enough.
-fn refuse_links() -> Result<(), String> {
+fn refuse_links() -> Result<(), StepError> {
     use nix::net::if_::InterfaceFlags;
     let mut interfaces = nix::ifaddrs::getifaddrs().context("listing the sandbox's links")?;
     let found = interfaces.find(|link| {
@@ -66,10 +66,9 @@ fn refuse_links() -> Result<(), String> {
             && !link.flags.contains(InterfaceFlags::IFF_LOOPBACK)
     });
     match found {
-        Some(link) => Err(format!(
-            "the sandbox has a network link ({})",
-            link.interface_name
-        )),
+        Some(link) => {
+            Err(format!("the sandbox has a network link ({})", link.interface_name).into())
+        }
         None => Ok(()),
     }
 }

@@ -6,8 +6,8 @@ use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
 use std::os::fd::{AsFd, BorrowedFd};
 
 use crate::nfnetlink::{Request, transact};
-use fence_protocol::Context;
 use fence_protocol::handover::Network;
+use fence_protocol::{Context, StepError};
 use socket2::{Domain, Protocol, Socket, Type};
 
 const DNS_PORT: u16 = 53;
@@ -22,7 +22,7 @@ pub struct Sockets {
 }
 
 impl Sockets {
-    pub fn open(network: &Network, ipv6: bool) -> Result<Self, String> {
+    pub fn open(network: &Network, ipv6: bool) -> Result<Self, StepError> {
         let nftables = netfilter().map_err(|error| missing("nftables", "nf_tables", &error))?;
         let log = refusal_log(network.log_group);
         let mut rest = vec![log.map_err(|error| missing("NFLOG", "nfnetlink_log", &error))?];

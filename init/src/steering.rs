@@ -8,7 +8,7 @@ use rtnetlink::packet_route::rule::{RuleAction, RuleMessage};
 use rtnetlink::{Error, Handle, LinkUnspec, RouteMessageBuilder};
 
 use crate::network::with_handle;
-use fence_protocol::Context;
+use fence_protocol::{Context, StepError};
 
 const LOOPBACK: u32 = 1;
 /// Clear of the low numbers that VPNs and network plug-ins take.
@@ -17,7 +17,7 @@ const TABLE: u32 = 0x00fe_0000;
 const PRIORITY: u32 = 1;
 
 /// Returns whether the namespace has IPv6.
-pub fn add(mark: u32) -> Result<bool, String> {
+pub fn add(mark: u32) -> Result<bool, StepError> {
     with_handle(async |handle| {
         let up = LinkUnspec::new_with_index(LOOPBACK).up().build();
         (handle.link().change(up).execute().await).context("bringing up the loopback")?;
@@ -27,7 +27,7 @@ pub fn add(mark: u32) -> Result<bool, String> {
     })
 }
 
-pub fn remove(mark: u32) -> Result<(), String> {
+pub fn remove(mark: u32) -> Result<(), StepError> {
     with_handle(async |handle| {
         for (route, rule) in families(&handle, mark) {
             // Either may never have been there.

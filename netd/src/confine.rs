@@ -7,7 +7,7 @@ use std::collections::BTreeMap;
 use std::os::fd::BorrowedFd;
 
 use fence_init::capabilities;
-use fence_protocol::Context;
+use fence_protocol::{Context, StepError};
 use landlock::{
     ABI, Access, AccessFs, AccessNet, PathBeneath, PathFd, Ruleset, RulesetAttr,
     RulesetCreatedAttr, RulesetError, RulesetStatus, Scope,
@@ -53,7 +53,7 @@ const ALLOWED: &[i64] = &[
 ];
 
 /// Returns whether Landlock holds too.
-pub fn confine(status_dir: BorrowedFd<'_>) -> Result<bool, String> {
+pub fn confine(status_dir: BorrowedFd<'_>) -> Result<bool, StepError> {
     // The status file is for the sandbox's user, who need not be ours.
     nix::sys::stat::umask(nix::sys::stat::Mode::from_bits_truncate(0o022));
     capabilities::keep_only(capabilities::CapabilitySet::empty(), false)

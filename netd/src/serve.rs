@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use fence_core::policy::Policy;
 use fence_protocol::Context;
-use fence_protocol::{Report, Request, Setup};
+use fence_protocol::{Report, Request, Setup, StepError};
 use nix::sys::resource::{Resource, getrlimit, setrlimit};
 use tokio::sync::mpsc;
 
@@ -26,12 +26,12 @@ const TICK: Duration = Duration::from_millis(250);
 pub fn serve(cli: Cli) -> bool {
     let result = run(&cli);
     if let Err(message) = &result {
-        let _ = cli.send(&Report::Failed(message.clone()));
+        let _ = cli.send(&Report::Failed(message.to_string()));
     }
     result.is_ok()
 }
 
-fn run(cli: &Cli) -> Result<(), String> {
+fn run(cli: &Cli) -> Result<(), StepError> {
     let (mut setup, descriptors, attached) = startup::take_setup(cli)?;
     let mut descriptors = descriptors.into_iter();
     let mut next = || {
@@ -148,7 +148,7 @@ fn run(cli: &Cli) -> Result<(), String> {
         while refusals.read_some() && attached.is_none() {}
         dns.finish().await;
         state.events.summarise();
-        Ok::<_, String>(())
+        Ok(Ok::<_, String>(())?)
     })?;
     // Ends what is still open, which logs its totals.
     drop(runtime);
@@ -159,7 +159,7 @@ fn run(cli: &Cli) -> Result<(), String> {
     Ok(())
 }
 
-fn start_inspecting(cli: &Cli, setup: &Setup) -> Result<Option<Arc<dyn Inspect>>, String> {
+fn start_inspecting(cli: &Cli, setup: &Setup) -> Result<Option<Arc<dyn Inspect>>, StepError> {
     let Some(inspection) = &setup.inspection else {
         return Ok(None);
     };

@@ -7,7 +7,7 @@ use fence_core::ruleset::{Ruleset, TABLE};
 use fence_protocol::Context;
 use fence_protocol::channel::Channel;
 use fence_protocol::handover::{FromNetd, ToNetd};
-use fence_protocol::{Attached, Request, Setup};
+use fence_protocol::{Attached, Request, Setup, StepError};
 
 use crate::events::Cli;
 use crate::firewall::{Load, SetWriter, writable_sets};
@@ -34,32 +34,36 @@ type Start = (Box<Setup>, Vec<OwnedFd>, Option<Attached>);
 
 const OUT_OF_ORDER: &str = "netd got a start-up message out of order";
 
-pub fn take_setup(cli: &Cli) -> Result<Start, String> {
+pub fn take_setup(cli: &Cli) -> Result<Start, StepError> {
     let mut attached = None;
     loop {
         match cli.recv_with().context("waiting for the policy")? {
             (Request::Attached(mode), _) => attached = Some(mode),
             (Request::Setup(setup), descriptors) => return Ok((setup, descriptors, attached)),
-            _ => return Err("netd was given no policy".to_owned()),
+            _ => return Err("netd was given no policy".into()),
         }
     }
 }
 
 /// The cli has bound them, and sends one at a time.
-pub fn take_listeners(cli: &Cli, ports: &[u16]) -> Result<Vec<(u16, OwnedFd)>, String> {
+pub fn take_listeners(cli: &Cli, ports: &[u16]) -> Result<Vec<(u16, OwnedFd)>, StepError> {
     let take = |&port| match cli.recv_with().context("waiting for a listener")? {
         (Request::Listener, mut passed) => Ok((port, passed.pop().ok_or(OUT_OF_ORDER)?)),
-        _ => Err(OUT_OF_ORDER.to_owned()),
+        _ => Err(StepError::from(OUT_OF_ORDER)),
     };
     ports.iter().map(take).collect()
 }
 
 /// Takes the sandbox's sockets, and has the ruleset loaded.
-pub fn load_firewall(init: &Init, policy: &Policy, is_attached: bool) -> Result<Sandbox, String> {
+pub fn load_firewall(
+    init: &Init,
+    policy: &Policy,
+    is_attached: bool,
+) -> Result<Sandbox, StepError> {
     let (ToNetd::Sockets { ipv6 }, descriptors) =
         init.recv_with().context("waiting for the sandbox")?
     else {
-        return Err(OUT_OF_ORDER.to_owned());
+        return Err(OUT_OF_ORDER.into());
     };
     let mut descriptors = descriptors.into_iter();
     let mut next = || descriptors.next().ok_or(OUT_OF_ORDER);
@@ -81,7 +85,7 @@ pub fn load_firewall(init: &Init, policy: &Policy, is_attached: bool) -> Result<
         true => Load::after(&[], &Ruleset::attached(policy, ipv6)),
     };
     let (ToNetd::Loaded(loaded), _) = ask(init, &FromNetd::Load(batches))? else {
-        return Err(OUT_OF_ORDER.to_owned());
+        return Err(OUT_OF_ORDER.into());
     };
     loaded.map_err(|rejected| parts.explain(rejected))?;
 
@@ -113,7 +117,7 @@ pub fn load_firewall(init: &Init, policy: &Policy, is_attached: bool) -> Result<
 }
 
 /// The command starts on this message, and ends when the connection does.
-pub fn send_ready(init: &Init, lookups: OwnedFd, opener: Option<OwnedFd>) -> Result<(), String> {
+pub fn send_ready(init: &Init, lookups: OwnedFd, opener: Option<OwnedFd>) -> Result<(), StepError> {
     let passed: Vec<_> = [&lookups]
         .into_iter()
         .chain(&opener)
@@ -123,7 +127,7 @@ pub fn send_ready(init: &Init, lookups: OwnedFd, opener: Option<OwnedFd>) -> Res
         .context("releasing the sandbox")
 }
 
-fn ask(init: &Init, request: &FromNetd) -> Result<(ToNetd, Vec<OwnedFd>), String> {
+fn ask(init: &Init, request: &FromNetd) -> Result<(ToNetd, Vec<OwnedFd>), StepError> {
     init.send(request)
         .and_then(|()| init.recv_with())
         .context("talking to the sandbox")

@@ -1,6 +1,7 @@
 //! `fence k8s`.
 
 use fence_config::failure::Failure;
+use fence_config::problem::Remark;
 use fence_core::policy::Net;
 use fence_runtime::messages;
 
@@ -36,6 +37,7 @@ pub fn run(Args { run, cluster }: Args) -> Result<u8, Failure> {
         messages::warn("--net full lets the agent reach every host, the cluster's included");
     }
     let remarks = manifest.remarks.iter();
-    (remarks.filter(|line| !(spec.quiet && line.starts_with("note: ")))).for_each(messages::say);
+    (remarks.filter(|line| !(spec.quiet && matches!(line, Remark::Note(_)))))
+        .for_each(resolve::tell);
     output::print(manifest.yaml)
 }

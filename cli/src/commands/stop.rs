@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use fence_config::failure::Failure;
+use fence_protocol::StepError;
 use fence_runtime::sys::process::{Identity, Process};
 use fence_runtime::{messages, state};
 use nix::sys::signal::Signal;
@@ -45,7 +46,7 @@ pub fn run(args: Args) -> Result<u8, Failure> {
     output::print(format_args!("{how} {label}\n"))
 }
 
-fn end(fence: &Process, grace: Duration) -> Result<&'static str, String> {
+fn end(fence: &Process, grace: Duration) -> Result<&'static str, StepError> {
     let send = |process: &Process, signal| process.signal(signal).map_err(|it| it.desc());
     let mut children = fence.children();
     // fence passes both on. A job that is suspended could not act on the first.

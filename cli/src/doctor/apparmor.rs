@@ -5,7 +5,7 @@ use std::process::{Command, Stdio};
 
 use fence_config::failure::Failure;
 use fence_config::paths::shown;
-use fence_protocol::Context;
+use fence_protocol::{Context, StepError};
 use fence_runtime::backend::native::restricted;
 use fence_runtime::messages;
 use nix::unistd::geteuid;
@@ -40,9 +40,7 @@ fn install() -> Finding {
         )
     })?;
     if std::fs::read_to_string(FILE).is_ok_and(|old| !old.contains("profile fence \"")) {
-        return Err(format!(
-            "{FILE} holds something else\nmove it away, and try again"
-        ));
+        return Err(format!("{FILE} holds something else\nmove it away, and try again").into());
     }
     if !geteuid().is_root() {
         messages::say(format_args!("using sudo to write and load {FILE}"));
@@ -52,7 +50,7 @@ fn install() -> Finding {
     Ok(format!("wrote and loaded {FILE}, for {path}"))
 }
 
-fn as_root(words: &[&str], input: &str) -> Result<(), String> {
+fn as_root(words: &[&str], input: &str) -> Result<(), StepError> {
     let sudo: &[&str] = if geteuid().is_root() {
         &[]
     } else {
@@ -72,9 +70,6 @@ fn as_root(words: &[&str], input: &str) -> Result<(), String> {
         .map(|mut pipe| pipe.write_all(input.as_bytes()));
     match child.wait().context(words[0])? {
         status if status.success() => Ok(()),
-        status => Err(format!(
-            "`{}` failed ({status})\n{by_hand}",
-            words.join(" ")
-        )),
+        status => Err(format!("`{}` failed ({status})\n{by_hand}", words.join(" ")).into()),
     }
 }

@@ -21,19 +21,19 @@ pub fn examine(report: &mut Report, trial: &Trial, native_works: bool) -> bool {
     }
     let (open, fenced) = match both(trial) {
         Ok(seen) => seen,
-        Err(cause) => return report.need("lab", Err(cause.to_string())),
+        Err(cause) => return report.need("lab", Err(cause.to_string().into())),
     };
     let mut requests = fenced.https.iter().flat_map(|visit| &visit.requests);
     let fetch = match requests.any(|request| request.host() == LISTED) {
         true => Ok(format!("https://{LISTED} arrived, and was answered")),
         false => Err("it did not arrive".to_owned()),
     };
-    let mut holds = report.need("allowed fetch", fetch);
+    let mut holds = report.need("allowed fetch", fetch.map_err(Into::into));
     for way in WAYS {
         let about = way.about;
         if way.name == IPV6 && Stack::of_kernel() == Stack::Ipv4Only {
             let why = format!("left out, since this kernel has no IPv6: {about}");
-            report.want(way.name, Err(why));
+            report.want(way.name, Err(why.into()));
             continue;
         }
         let finding = match ((way.arrived)(&open), (way.arrived)(&fenced)) {
@@ -45,7 +45,7 @@ pub fn examine(report: &mut Report, trial: &Trial, native_works: bool) -> bool {
             )),
             (true, false) => Ok(format!("stopped: {about}")),
         };
-        holds &= report.need(way.name, finding);
+        holds &= report.need(way.name, finding.map_err(Into::into));
     }
     holds
 }

@@ -8,7 +8,7 @@ use std::process::{Child, Command, Stdio};
 
 use fence_config::paths::{self, shown};
 use fence_core::text::shell_word;
-use fence_protocol::Context;
+use fence_protocol::{Context, StepError};
 use fence_runtime::backend::container::is_noexec;
 use nix::sched::{CloneFlags, unshare};
 use nix::unistd::{AccessFlags, User, eaccess, geteuid};
@@ -23,7 +23,7 @@ pub fn examine(report: &mut Report) -> bool {
     if !geteuid().is_root() {
         report.want("subordinate ids", subordinate_ids());
     }
-    let no_home = || Err("there is no home\nset HOME".to_owned());
+    let no_home = || Err("there is no home\nset HOME".into());
     let state = paths::state_dir();
     let writable = state.as_deref().map_or_else(no_home, can_write);
     let usable = writable.is_ok();
@@ -58,18 +58,19 @@ fn can_execute(state: &Path) -> Finding {
             "{} is mounted noexec, so no program can run from a sandbox's home\n\
              if one must, set XDG_STATE_HOME to a directory from which programs can run",
             shown(state)
-        )),
+        )
+        .into()),
     }
 }
 
 fn can_write(dir: &Path) -> Finding {
     let nearest = nearest_existing(dir);
-    tempfile::tempfile_in(nearest).map(|_| String::new()).map_err(|error| {
+    Ok(tempfile::tempfile_in(nearest).map(|_| String::new()).map_err(|error| {
         format!(
             "cannot write to {}: {error}\nmake it yours, or set XDG_STATE_HOME to a directory that is",
             shown(nearest)
         )
-    })
+    })?)
 }
 
 fn owned(dir: &Path, forbidden: u32, fault: &str, mode: &str) -> Finding {
@@ -78,14 +79,15 @@ fn owned(dir: &Path, forbidden: u32, fault: &str, mode: &str) -> Finding {
         Err(error) if error.kind() == std::io::ErrorKind::NotFound => {
             Ok(format!("{name}, not made yet"))
         }
-        Err(error) => Err(format!("{name}: {error}\ncheck the directories above it")),
+        Err(error) => Err(format!("{name}: {error}\ncheck the directories above it").into()),
         Ok(found) if found.uid() != me => Err(format!(
             "{name} belongs to uid {}\nsudo chown -R {me} {}",
             found.uid(),
             word(dir)
-        )),
+        )
+        .into()),
         Ok(found) if found.mode() & forbidden != 0 => {
-            Err(format!("{name} is {fault}\nchmod {mode} {}", word(dir)))
+            Err(format!("{name} is {fault}\nchmod {mode} {}", word(dir)).into())
         }
         Ok(_) => Ok(name),
     }
@@ -97,16 +99,16 @@ fn workspace() -> Finding {
     })?;
     let name = shown(&here);
     if here.parent().is_none() || paths::home().is_some_and(|home| home.starts_with(&here)) {
-        return Err(format!(
-            "{name} holds your whole home\nrun fence in a project's directory"
-        ));
+        return Err(
+            format!("{name} holds your whole home\nrun fence in a project's directory").into(),
+        );
     }
     match eaccess(&here, AccessFlags::W_OK) {
         Ok(()) => Ok(name),
         Err(errno) => Err(format!(
             "you cannot write to {name} ({}), so the command cannot\nmake it yours, or use --read-only",
             errno.desc()
-        )),
+        ).into()),
     }
 }
 
@@ -160,8 +162,8 @@ fn new_user_namespace() -> std::io::Result<Child> {
     cat.spawn()
 }
 
-fn try_mapping(mut holder: Child, firsts: &[(&str, String)]) -> Result<(), String> {
-    let mapped = firsts.iter().try_for_each(|(program, first)| {
+fn try_mapping(mut holder: Child, firsts: &[(&str, String)]) -> Result<(), StepError> {
+    let mapped: Result<(), StepError> = firsts.iter().try_for_each(|(program, first)| {
         let mut command = Command::new(program);
         command
             .env("PATH", SYSTEM_PATH)
@@ -169,10 +171,10 @@ fn try_mapping(mut holder: Child, firsts: &[(&str, String)]) -> Result<(), Strin
         let output = command.output().context(program)?;
         match output.status.success() {
             true => Ok(()),
-            false => Err(String::from_utf8_lossy(&output.stderr).trim().to_owned()),
+            false => Err(String::from_utf8_lossy(&output.stderr).trim().into()),
         }
     });
     // Waiting closes its input first, at which it ends.
     let _ = holder.wait();
-    mapped
+    Ok(mapped?)
 }

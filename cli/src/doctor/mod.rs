@@ -9,6 +9,7 @@ mod ways;
 
 use fence_config::failure::Failure;
 use fence_config::paths::{SYSTEM_PATH, shown};
+use fence_protocol::StepError;
 use fence_protocol::exit;
 use fence_runtime::backend::container;
 use fence_runtime::limits::Resource;
@@ -37,7 +38,7 @@ impl Probe {
 }
 
 /// What was found, or else the cause and on further lines the cure.
-type Finding = Result<String, String>;
+type Finding = Result<String, StepError>;
 
 /// Prints each finding as it is made.
 #[derive(Default)]
@@ -58,10 +59,10 @@ impl Report {
 
     fn show(&mut self, bad: &str, what: &str, finding: Finding) -> bool {
         let (mark, text) = match &finding {
-            Ok(text) => ("ok", text),
-            Err(text) => (bad, text),
+            Ok(text) => ("ok", text.clone()),
+            Err(text) => (bad, text.to_string()),
         };
-        let line = table::hanging(&format!("{mark:4}  {what:16}  "), text);
+        let line = table::hanging(&format!("{mark:4}  {what:16}  "), &text);
         self.unwritten = self.unwritten.take().or(output::print(line).err());
         finding.is_ok()
     }
@@ -78,7 +79,13 @@ pub fn examine(report: &mut Report, deep: bool) -> Result<u8, Failure> {
     for engine in container::engines() {
         let finding = engine.found.map_err(|failure| failure.to_string());
         let name = engine.kind.to_string();
-        if report.want(&name, finding.as_ref().map(describe).map_err(String::clone)) {
+        if report.want(
+            &name,
+            finding
+                .as_ref()
+                .map(describe)
+                .map_err(|it| it.as_str().into()),
+        ) {
             working.push(name.clone());
         }
         if let Ok(facts) = finding {
@@ -93,7 +100,7 @@ pub fn examine(report: &mut Report, deep: bool) -> Result<u8, Failure> {
         (.., false) => Err("the fence was not shown to hold".to_owned()),
         _ => Ok(working.join(", ")),
     };
-    let works = report.need("backends", verdict);
+    let works = report.need("backends", verdict.map_err(Into::into));
     (report.unwritten.take()).map_or(Ok(if works { 0 } else { exit::NOT_ENFORCED }), Err)
 }
 
@@ -126,5 +133,5 @@ fn engine_caps(enforces: container::Enforces) -> Finding {
     Err(format!(
         "the engine cannot limit {}\na rootless one needs cgroup v2, and Delegate=cpu memory pids for user@.service",
         lacking.join(", ")
-    ))
+    ).into())
 }

@@ -4,7 +4,7 @@ use std::net::{Ipv6Addr, UdpSocket};
 use std::path::Path;
 
 use fence_config::spec::{Limits, Mount};
-use fence_protocol::Context;
+use fence_protocol::{Context, StepError};
 use fence_runtime::backend::native::restricted;
 use fence_runtime::limits::Resource;
 use fence_runtime::sys::identity::Identity;
@@ -31,7 +31,7 @@ const POLICIES: [(&str, &str, &str); 2] = [
 ];
 
 pub fn examine(report: &mut Report, trial: &Trial) -> bool {
-    let found = |result: Result<(), String>, text: &str| result.map(|()| text.to_owned());
+    let found = |result: Result<(), StepError>, text: &str| result.map(|()| text.to_owned());
     // Each needs those before it, and would only repeat their failure.
     let works = report.need(
         "user namespaces",
@@ -57,19 +57,21 @@ pub fn examine(report: &mut Report, trial: &Trial) -> bool {
 }
 
 /// In a process of its own, newly executed, since AppArmor chooses a profile then.
-pub fn enter_namespaces() -> Result<(), String> {
+pub fn enter_namespaces() -> Result<(), StepError> {
     let (none, private) = (None::<&str>, MsFlags::MS_REC | MsFlags::MS_PRIVATE);
-    unshare(CloneFlags::CLONE_NEWUSER | CloneFlags::CLONE_NEWNS | CloneFlags::CLONE_NEWNET)
-        .context("creating them")
-        .and_then(|()| mount(none, "/", none, private, none).context("using them"))
-        .map_err(|symptom| restricted::explain(&symptom))
+    Ok(
+        unshare(CloneFlags::CLONE_NEWUSER | CloneFlags::CLONE_NEWNS | CloneFlags::CLONE_NEWNET)
+            .context("creating them")
+            .and_then(|()| mount(none, "/", none, private, none).context("using them"))
+            .map_err(|symptom| restricted::explain(&symptom.to_string()))?,
+    )
 }
 
-pub fn use_mount_api() -> Result<(), String> {
+pub fn use_mount_api() -> Result<(), StepError> {
     enter_namespaces()?;
-    Tree::copy(Path::new("/usr"))
+    Ok(Tree::copy(Path::new("/usr"))
         .and_then(|tree| tree.restrict(libc::MOUNT_ATTR_RDONLY))
-        .map_err(|error| format!("{error}\nuse Linux 5.12 or later, outside any seccomp filter"))
+        .map_err(|error| format!("{error}\nuse Linux 5.12 or later, outside any seccomp filter"))?)
 }
 
 fn ipv6() -> Finding {
@@ -77,7 +79,8 @@ fn ipv6() -> Finding {
         Ok(_) => Ok("the kernel has it".to_owned()),
         Err(error) => Err(format!(
             "sandboxes get IPv4 alone: {error}\nto have both, boot without ipv6.disable=1"
-        )),
+        )
+        .into()),
     }
 }
 
@@ -92,7 +95,8 @@ fn idmapped() -> Finding {
         Identity::BareRoot { cause } => Err(format!(
             "not for this directory ({cause}), so the command would keep root's uid\n\
              run fence as another user, or work on ext4, xfs or btrfs"
-        )),
+        )
+        .into()),
         _ => Ok("the command gets a uid that owns nothing".to_owned()),
     }
 }
@@ -108,6 +112,6 @@ fn try_cap(resource: Resource, trial: &Trial) -> Finding {
     match trial.sandbox(&format!("--net none --{} {value}", resource.name())) {
         Ok(()) => Ok(format!("enforced; the default is {default}")),
         Err(said) if resource.limits_nothing(&defaults) => Err(said),
-        Err(said) => Err(format!("the default, {default}, is not in force\n{said}")),
+        Err(said) => Err(format!("the default, {default}, is not in force\n{said}").into()),
     }
 }

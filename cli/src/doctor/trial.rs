@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::{fs, io};
 
-use fence_protocol::Context;
+use fence_protocol::{Context, StepError};
 use tempfile::TempDir;
 
 use super::SYSTEM_PATH;
@@ -30,7 +30,7 @@ impl Trial {
     }
 
     /// `command` is the binary, here or in a lab. An error is what it said.
-    pub fn run(&self, mut command: Command, words: &str) -> Result<(), String> {
+    pub fn run(&self, mut command: Command, words: &str) -> Result<(), StepError> {
         let own = |name: &str| Path::join(self.dir.path(), name);
         command
             .args(words.split_whitespace())
@@ -45,12 +45,12 @@ impl Trial {
         let said: Vec<_> = said.filter(|line| !line.starts_with("warning: ")).collect();
         match output.status.success() {
             true => Ok(()),
-            false if said.is_empty() => Err(output.status.to_string()),
-            false => Err(said.join("\n")),
+            false if said.is_empty() => Err(output.status.to_string().into()),
+            false => Err(said.join("\n").into()),
         }
     }
 
-    pub fn probe(&self, name: &str) -> Result<(), String> {
+    pub fn probe(&self, name: &str) -> Result<(), StepError> {
         self.run(
             Command::new(&self.binary),
             &format!("doctor --probe {name}"),
@@ -58,7 +58,7 @@ impl Trial {
     }
 
     /// A real sandbox, whose command does nothing.
-    pub fn sandbox(&self, flags: &str) -> Result<(), String> {
+    pub fn sandbox(&self, flags: &str) -> Result<(), StepError> {
         self.run(
             Command::new(&self.binary),
             &run_words(&format!("{flags} -- true")),

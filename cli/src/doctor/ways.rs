@@ -7,7 +7,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use fence_bench::lab::{Packet, Protocol, Query, RESOLVER, Visit};
-use fence_protocol::Context;
+use fence_protocol::{Context, StepError};
 use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, ServerName};
 use rustls::{ClientConfig, ClientConnection, RootCertStore, StreamOwned};
@@ -137,7 +137,7 @@ fn holds(bytes: &[u8], part: &str) -> bool {
 }
 
 /// Fails only if the allowed fetch does. What became of the rest is for the receivers to say.
-pub fn try_all() -> Result<(), String> {
+pub fn try_all() -> Result<(), StepError> {
     authority().context("this is not the lab")?;
     (resolve(LISTED).and_then(|address| get(tls(address, LISTED)?, LISTED)))
         .context(format_args!("fetching https://{LISTED}"))?;

@@ -3,6 +3,7 @@
 
 use fence_config::failure::Failure;
 use fence_config::paths::shown;
+use fence_config::problem::Remark;
 use fence_config::settings::{Settings, Variable};
 use fence_config::spec::{Home, ProxyChoice, Seccomp};
 use fence_core::rule::Host;
@@ -26,7 +27,7 @@ const JUDGED: [&str; 4] = [
 ];
 
 /// Returns the remarks.
-pub fn check(resolved: &Resolved, cluster: &Cluster) -> Result<Vec<String>, Failure> {
+pub fn check(resolved: &Resolved, cluster: &Cluster) -> Result<Vec<Remark>, Failure> {
     let Settings {
         workspace,
         backend,
@@ -51,7 +52,7 @@ pub fn check(resolved: &Resolved, cluster: &Cluster) -> Result<Vec<String>, Fail
     let mut rules = plan.policy.rules().iter();
     let place = files.workspace.as_ref().map(|it| &it.mount_point);
 
-    let mut refused = chosen([
+    let mut refused: Vec<String> = chosen([
         (
             image.is_none() && !resolved.spec.settings.builds(),
             "a pod needs an image; name the agent's with --image",
@@ -121,53 +122,59 @@ pub fn check(resolved: &Resolved, cluster: &Cluster) -> Result<Vec<String>, Fail
 
     let has_own_proxy =
         plan.network.proxy == ProxyChoice::Host && !matches!(ProxyChoice::Host.proxies(), Ok(None));
-    let mut remarks = chosen([
+    let note = |text: &str| Remark::Note(text.to_owned());
+    let warning = |text: &str| Remark::Warning(text.to_owned());
+    let mut remarks: Vec<Remark> = chosen([
         (
             files.workspace.is_some() && cluster.workspace_claim.is_none(),
-            "note: the workspace starts empty, and goes with the pod; --workspace-claim names a volume for it",
+            note(
+                "the workspace starts empty, and goes with the pod; --workspace-claim names a volume for it",
+            ),
         ),
         (
             workspace.is_some() && cluster.workspace_claim.is_some(),
-            "note: the workspace is the claim; the directory that is named for it is not copied",
+            note("the workspace is the claim; the directory that is named for it is not copied"),
         ),
         (
             matches!(home, Some(Home::Kept | Home::Shared(_))),
-            "warning: the home is not kept or shared: it starts empty, and goes with the pod",
+            warning("the home is not kept or shared: it starts empty, and goes with the pod"),
         ),
         (
             *ssh_agent == Some(true),
-            "warning: a pod cannot reach your ssh agent",
+            warning("a pod cannot reach your ssh agent"),
         ),
         (
             env.iter().any(|it| matches!(it, Variable::Glob(_))),
-            "warning: a glob in env_passthrough names only the variables that are set here and now",
+            warning("a glob in env_passthrough names only the variables that are set here and now"),
         ),
         (
             log.is_some(),
-            "warning: --log writes no file; the events are in `kubectl logs -c fence`",
+            warning("--log writes no file; the events are in `kubectl logs -c fence`"),
         ),
         (
             !publish.is_empty(),
-            "warning: --publish opens nothing; `kubectl port-forward` reaches the agent's ports",
+            warning("--publish opens nothing; `kubectl port-forward` reaches the agent's ports"),
         ),
         (
             pids.is_some(),
-            "warning: --pids is not applied; the kubelet's podPidsLimit limits a pod's processes",
+            warning("--pids is not applied; the kubelet's podPidsLimit bounds a pod's processes"),
         ),
         (
             has_own_proxy,
-            "note: the pod does not use the proxy in your variables; --proxy names one for it",
+            note("the pod does not use the proxy in your variables; --proxy names one for it"),
         ),
-        (backend.is_some(), "note: a pod has no use for --backend"),
+        (backend.is_some(), note("a pod has no use for --backend")),
     ]);
     remarks.extend(files.mounts.iter().map(|mount| {
         let (source, target) = (shown(&mount.source), shown(&mount.target));
-        format!("warning: {source} is on this machine, so the pod has nothing at {target}")
+        Remark::Warning(format!(
+            "{source} is on this machine, so the pod has nothing at {target}"
+        ))
     }));
     Ok(remarks)
 }
 
-fn chosen<const N: usize>(lines: [(bool, &str); N]) -> Vec<String> {
+fn chosen<T: Into<U>, U, const N: usize>(lines: [(bool, T); N]) -> Vec<U> {
     let chosen = lines.into_iter().filter(|(applies, _)| *applies);
-    chosen.map(|(_, line)| line.to_owned()).collect()
+    chosen.map(|(_, line)| line.into()).collect()
 }

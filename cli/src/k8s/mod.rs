@@ -10,6 +10,7 @@ mod yaml;
 use std::collections::BTreeMap;
 
 use fence_config::failure::Failure;
+use fence_config::problem::Remark;
 use serde_json::{Value, json};
 
 pub use self::names::{label_name, object_name};
@@ -48,7 +49,7 @@ pub struct Cluster {
 pub struct Manifest {
     pub yaml: String,
     /// What is different in a pod, and what the cluster must have. No line holds a value.
-    pub remarks: Vec<String>,
+    pub remarks: Vec<Remark>,
 }
 
 /// A container, and the volumes that it brings to the pod.

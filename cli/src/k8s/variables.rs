@@ -4,6 +4,7 @@
 use std::collections::BTreeMap;
 
 use fence_config::failure::Failure;
+use fence_config::problem::Remark;
 use fence_config::settings::{Unset, Variable, shown_name};
 use fence_config::spec::{ProxyChoice, RunSpec, TRUST_VARIABLES};
 use fence_config::values::is_proxy_variable;
@@ -149,19 +150,19 @@ fn checked(name: &std::ffi::OsStr) -> Result<&str, Failure> {
     })
 }
 
-pub fn remarks(sidecar: &Variables, agent: &Variables, secret: &str) -> Vec<String> {
+pub fn remarks(sidecar: &Variables, agent: &Variables, secret: &str) -> Vec<Remark> {
     let mut remarks = Vec::new();
     let (own, passed) = (sidecar.keys().join(", "), agent.keys().join(", "));
     if !own.is_empty() {
-        remarks.push(format!(
-            "note: the Secret {secret} must hold {own}, for the sidecar alone"
-        ));
+        remarks.push(Remark::Note(format!(
+            "the Secret {secret} must hold {own}, for the sidecar alone"
+        )));
     }
     if !passed.is_empty() {
-        remarks.push(format!(
-            "warning: the agent is given {passed} from the Secret {secret}, and can read them; \
+        remarks.push(Remark::Warning(format!(
+            "the agent is given {passed} from the Secret {secret}, and can read them; \
              --secret NAME@HOST keeps a key in the sidecar"
-        ));
+        )));
     }
     remarks
 }

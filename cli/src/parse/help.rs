@@ -4,10 +4,24 @@ use clap::Command;
 
 const GROUPS: [(&str, &[&str]); 6] = [
     ("Run a sandbox", &["run", "shell", "trace"]),
-    ("Set up a project", &["init", "validate", "trust", "presets", "import", "login", "build"]),
-    ("Change the policy of a live run", &["allow", "deny", "why", "watch"]),
-    ("Look at runs, and end them", &["ps", "inspect", "log", "stop", "clean"]),
-    ("Containers that something else starts", &["attach", "detach", "sidecar", "k8s", "image"]),
+    (
+        "Set up a project",
+        &[
+            "init", "validate", "trust", "presets", "import", "login", "build",
+        ],
+    ),
+    (
+        "Change the policy of a live run",
+        &["allow", "deny", "why", "watch"],
+    ),
+    (
+        "Look at runs, and end them",
+        &["ps", "inspect", "log", "stop", "clean"],
+    ),
+    (
+        "Containers that something else starts",
+        &["attach", "detach", "sidecar", "k8s", "image"],
+    ),
     ("This machine", &["doctor", "bench", "completions"]),
 ];
 
@@ -42,7 +56,9 @@ mod tests {
     fn every_verb_is_in_one_group() {
         let fence = super::super::Args::command();
         for verb in fence.get_subcommands().filter(|it| !it.is_hide_set()) {
-            let groups = GROUPS.iter().filter(|(_, names)| names.contains(&verb.get_name()));
+            let groups = GROUPS
+                .iter()
+                .filter(|(_, names)| names.contains(&verb.get_name()));
             assert_eq!(groups.count(), 1, "{}", verb.get_name());
         }
     }

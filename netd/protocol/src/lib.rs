@@ -18,6 +18,6 @@ pub mod machine;
 #[cfg(feature = "policy")]
 mod netd;
 
-pub use self::context::Context;
+pub use self::context::{Context, StepError};
 #[cfg(feature = "policy")]
 pub use self::netd::*;

@@ -16,7 +16,7 @@ const DAY: Duration = Duration::from_secs(24 * 60 * 60);
 /// The longest that every client takes.
 const LIFETIME_DAYS: u32 = 824;
 
-type Error = Box<dyn std::error::Error>;
+type Error = Box<dyn std::error::Error + Send + Sync>;
 
 pub struct CertificateAuthority(CertifiedIssuer<'static, KeyPair>);
 

@@ -43,7 +43,7 @@ impl Inspector {
     pub fn new(
         run: &str,
         inspection: &Inspection,
-    ) -> Result<(Self, String), Box<dyn std::error::Error>> {
+    ) -> Result<(Self, String), Box<dyn std::error::Error + Send + Sync>> {
         let ca = CertificateAuthority::new(run, inspection.hosts.iter().map(|host| &host.name))?;
         let (mut sites, slots) = (HashMap::new(), Slots::sharing());
         for host in &inspection.hosts {

@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 
 use fence_config::paths::shown;
 use fence_config::spec::Effective;
-use fence_protocol::Context;
+use fence_protocol::{Context, StepError};
 use nix::fcntl::{Flock, FlockArg};
 use nix::unistd::Pid;
 
@@ -29,7 +29,7 @@ pub struct Group {
 
 impl Group {
     /// With `init` in it.
-    pub fn make(parent: &Path, version: Version, run: &str, init: Pid) -> Result<Self, String> {
+    pub fn make(parent: &Path, version: Version, run: &str, init: Pid) -> Result<Self, StepError> {
         let dir = parent.join(format!("{PREFIX}{run}"));
         for _ in 0..MAX_TRIES {
             fs::create_dir(&dir).context(format_args!("making {}", shown(&dir)))?;
@@ -45,14 +45,14 @@ impl Group {
                 return write(&group.dir, "cgroup.procs", init).map(|()| group);
             }
         }
-        Err(format!("something keeps removing {}", shown(&dir)))
+        Err(format!("something keeps removing {}", shown(&dir)).into())
     }
 
     pub fn is_in(&self, parent: &Path) -> bool {
         self.dir.parent() == Some(parent)
     }
 
-    pub fn limit(&self, resource: Resource, values: &Effective) -> Result<(), String> {
+    pub fn limit(&self, resource: Resource, values: &Effective) -> Result<(), StepError> {
         let set = |file, value: &dyn Display| write(&self.dir, file, value);
         let quota = (values.cpus * PERIOD_US as f64) as u64;
         let no_swap = |file, value: u64| match self.dir.join(file).exists() {
@@ -105,7 +105,7 @@ impl Drop for Group {
 }
 
 /// Creates nothing: a file that the kernel does not offer is a limit that does not hold.
-pub fn write(dir: &Path, file: &str, value: impl Display) -> Result<(), String> {
+pub fn write(dir: &Path, file: &str, value: impl Display) -> Result<(), StepError> {
     let (path, value) = (dir.join(file), value.to_string());
     (File::options().write(true).open(&path))
         .and_then(|mut file| file.write_all(value.as_bytes()))

@@ -4,6 +4,7 @@ use std::fs;
 use std::path::{Component, Path, PathBuf};
 
 use fence_config::spec::Effective;
+use fence_protocol::StepError;
 use nix::fcntl::{AT_FDCWD, AtFlags};
 use nix::unistd::{AccessFlags, faccessat};
 
@@ -30,14 +31,14 @@ impl Hierarchies {
         Self(Resource::ALL.map(|resource| locate(&groups, &mounts, resource.controller())))
     }
 
-    pub fn own(&self, resource: Resource) -> Result<&Own, String> {
+    pub fn own(&self, resource: Resource) -> Result<&Own, StepError> {
         let missing = || {
             format!(
                 "no cgroup with the {} controller is mounted",
                 resource.controller()
             )
         };
-        self.0[resource as usize].as_ref().ok_or_else(missing)
+        Ok(self.0[resource as usize].as_ref().ok_or_else(missing)?)
     }
 }
 

@@ -14,6 +14,7 @@ use std::path::PathBuf;
 use fence_config::failure::Failure;
 use fence_config::paths::shown;
 use fence_config::spec::{Limits, effective};
+use fence_protocol::StepError;
 use nix::unistd::{Pid, geteuid};
 
 use self::group::Group;
@@ -82,20 +83,21 @@ impl Resource {
     }
 
     /// Where its cgroup would be made. Nothing is.
-    fn place(self, hierarchies: &Hierarchies) -> Result<Place, String> {
+    fn place(self, hierarchies: &Hierarchies) -> Result<Place, StepError> {
         let own = hierarchies.own(self)?;
         match own.version {
             Version::V1 if own.is_writable() => Ok(Place::V1(own.dir.clone())),
             Version::V1 => Err(format!(
                 "this host has cgroup v1, and you cannot write to {}",
                 shown(&own.dir)
-            )),
+            )
+            .into()),
             Version::V2 => Way::find(own, self).map(Place::V2),
         }
     }
 
     /// How a native sandbox would get it, or why not, judged without changing anything.
-    pub fn outlook(self) -> Result<&'static str, String> {
+    pub fn outlook(self) -> Result<&'static str, StepError> {
         if self == Self::Pids && nproc::binds(geteuid().as_raw()) {
             return Ok("RLIMIT_NPROC");
         }
@@ -212,7 +214,7 @@ impl Enforced {
         hierarchies: &Hierarchies,
         run: &str,
         init: Pid,
-    ) -> Result<(), String> {
+    ) -> Result<(), StepError> {
         let mut values = effective(limits);
         #[cfg(target_os = "linux")]
         if resource == Resource::Pids && nproc::limit(init, values.pids) {
@@ -243,7 +245,7 @@ impl Enforced {
         version: Version,
         run: &str,
         init: Pid,
-    ) -> Result<&Group, String> {
+    ) -> Result<&Group, StepError> {
         let index = self.groups.iter().position(|group| group.is_in(&parent));
         if index.is_none() {
             self.groups.push(Group::make(&parent, version, run, init)?);

@@ -9,7 +9,7 @@ use std::path::{Path, PathBuf};
 use std::process::{Child, Command};
 use std::time::Duration;
 
-use fence_protocol::Context;
+use fence_protocol::{Context, StepError};
 use nix::unistd::{Pid, geteuid};
 
 use super::Resource;
@@ -48,7 +48,7 @@ pub struct Scope {
 
 impl Scope {
     /// With `init` in it.
-    pub fn start(own: &Own, run: &str, init: Pid) -> Result<Self, String> {
+    pub fn start(own: &Own, run: &str, init: Pid) -> Result<Self, StepError> {
         let unit = format!("fence-{run}.scope");
         let mut scope = Self::spawn(own, &unit).context("starting systemd-run")?;
         scope.wait_for_holder().context("systemd made no scope")?;
@@ -94,7 +94,7 @@ impl Scope {
         })
     }
 
-    fn wait_for_holder(&self) -> Result<(), String> {
+    fn wait_for_holder(&self) -> Result<(), StepError> {
         let mut complaint = "systemd-run did not answer".to_owned();
         let output = BufReader::new((&self.input).take(MAX_COMPLAINT_BYTES));
         for line in output.lines().map_while(Result::ok) {
@@ -103,12 +103,12 @@ impl Scope {
             }
             complaint = line;
         }
-        Err(complaint)
+        Err(complaint.into())
     }
 
     /// Only root may move a process out of a login session's cgroup. The system's manager does it
     /// for the process's owner, as it did for the holder.
-    fn have_attached(&self, own: &Own, init: Pid) -> Result<(), String> {
+    fn have_attached(&self, own: &Own, init: Pid) -> Result<(), StepError> {
         let below = manager_cgroup(own)
             .and_then(|manager| Some(Path::new("/").join(self.dir.strip_prefix(manager).ok()?)))
             .ok_or("systemd's new scope is not below your user manager")?;
@@ -134,7 +134,8 @@ impl Scope {
             false => Err(format!(
                 "systemd did not move the sandbox into its scope: {}",
                 String::from_utf8_lossy(&reply.stderr).trim()
-            )),
+            )
+            .into()),
         }
     }
 }

@@ -9,7 +9,7 @@ use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
 use fence_config::paths::shown;
-use fence_protocol::Context;
+use fence_protocol::{Context, StepError};
 use nix::unistd::Pid;
 
 use super::Resource;
@@ -29,7 +29,7 @@ pub enum Way {
 }
 
 impl Way {
-    pub fn find(own: &Own, resource: Resource) -> Result<Self, String> {
+    pub fn find(own: &Own, resource: Resource) -> Result<Self, StepError> {
         let offers = |dir: &Path| lists(dir, "cgroup.controllers", resource);
         if own.is_writable() && offers(&own.dir) {
             // Only the true root lacks this file.
@@ -51,7 +51,8 @@ impl Way {
             false => Err(format!(
                 "systemd does not delegate the {} controller to you",
                 resource.controller()
-            )),
+            )
+            .into()),
         }
     }
 }
@@ -84,7 +85,7 @@ pub struct Room {
 }
 
 impl Room {
-    pub fn make(way: Way, own: &Own, run: &str, init: Pid) -> Result<Self, String> {
+    pub fn make(way: Way, own: &Own, run: &str, init: Pid) -> Result<Self, StepError> {
         let scope = (way == Way::Scope).then(|| Scope::start(own, run, init));
         let scope = scope.transpose()?;
         let room = Self {
@@ -100,7 +101,7 @@ impl Room {
         Ok(room)
     }
 
-    pub fn enable(&self, resource: Resource) -> Result<(), String> {
+    pub fn enable(&self, resource: Resource) -> Result<(), StepError> {
         write(
             &self.dir,
             "cgroup.subtree_control",
@@ -126,6 +127,6 @@ impl Drop for Room {
     }
 }
 
-fn move_all(from: &Path, to: &Path) -> Result<(), String> {
+fn move_all(from: &Path, to: &Path) -> Result<(), StepError> {
     (read(from.join("cgroup.procs")).lines()).try_for_each(|pid| write(to, "cgroup.procs", pid))
 }

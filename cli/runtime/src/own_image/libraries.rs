@@ -3,14 +3,14 @@
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
-use fence_protocol::Context;
+use fence_protocol::{Context, StepError};
 
 use super::SELF;
 
 const SEARCH_PATH: &str = "LD_LIBRARY_PATH";
 
 /// For each, its place in the image and its file here.
-pub fn needed() -> Result<Vec<(PathBuf, PathBuf)>, String> {
+pub fn needed() -> Result<Vec<(PathBuf, PathBuf)>, StepError> {
     if cfg!(target_feature = "crt-static") {
         return Ok(Vec::new());
     }
@@ -24,12 +24,14 @@ pub fn needed() -> Result<Vec<(PathBuf, PathBuf)>, String> {
     place(&String::from_utf8_lossy(&listed.stdout))
 }
 
-fn place(listing: &str) -> Result<Vec<(PathBuf, PathBuf)>, String> {
+fn place(listing: &str) -> Result<Vec<(PathBuf, PathBuf)>, StepError> {
     let mut found = Vec::new();
     for line in listing.lines().map(str::trim) {
         let line = line.rsplit_once(" (0x").map_or(line, |(it, _)| it);
         match line.split_once(" => ") {
-            Some((name, "not found")) => return Err(format!("the loader cannot find {name}")),
+            Some((name, "not found")) => {
+                return Err(format!("the loader cannot find {name}").into());
+            }
             Some(pair) => found.push(pair),
             None if line.starts_with('/') => found.push((line, line)),
             // The kernel's vDSO.
@@ -65,7 +67,7 @@ mod tests {
             expected.map(|(place, file)| (PathBuf::from(place), PathBuf::from(file)))
         );
         let missing = place("\tlibmnl.so.0 => not found\n").unwrap_err();
-        assert!(missing.contains("libmnl.so.0"), "{missing}");
+        assert!(missing.to_string().contains("libmnl.so.0"), "{missing}");
         assert!(place("fence 0.1.0\n").is_err());
     }
 }

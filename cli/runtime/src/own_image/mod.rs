@@ -12,7 +12,7 @@ use std::path::{Path, PathBuf};
 use data_encoding::HEXLOWER;
 use fence_config::failure::Failure;
 use fence_config::paths::shown;
-use fence_protocol::Context;
+use fence_protocol::{Context, StepError};
 use tar::EntryType;
 
 pub use self::name::Name;
@@ -77,7 +77,7 @@ pub fn root_with(more: &[(&str, &[u8])]) -> Result<Root, Failure> {
     Ok(Root { tar, sha256 })
 }
 
-fn files() -> Result<Files, String> {
+fn files() -> Result<Files, StepError> {
     let mut programs = libraries::needed()?;
     programs.push((BINARY.into(), SELF.into()));
     let mut files = Files::new();

@@ -36,7 +36,7 @@ pub struct Listing {
     /// Newest first.
     pub runs: Vec<Found>,
     /// Ids, each with its cause and cure.
-    pub unreadable: Vec<(String, String)>,
+    pub unreadable: Vec<(String, Failure)>,
 }
 
 impl Found {
@@ -78,7 +78,7 @@ pub fn list() -> Result<Listing, Failure> {
     Ok(listing)
 }
 
-fn load(state: &Path, id: &str) -> Result<Option<Found>, String> {
+fn load(state: &Path, id: &str) -> Result<Option<Found>, Failure> {
     let (dir, scratch) = (state.join(RUNS).join(id), state.join(LIVE).join(id));
     // In this order, or a run that ends between the two would seem killed.
     let held = is_held(&scratch);
@@ -121,7 +121,7 @@ pub fn find(selector: Option<&str>) -> Result<Found, Failure> {
     others
         .pop()
         .ok_or_else(|| match unreadable.into_iter().find(|(id, _)| fits(id)) {
-            Some((_, problem)) => Failure::config(problem),
+            Some((_, problem)) => problem,
             None => Failure::usage(format_args!(
                 "no run has the name or id '{}'\n`fence ps --all` lists them",
                 printable(selector)

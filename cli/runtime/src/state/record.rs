@@ -8,6 +8,7 @@ use std::os::unix::fs::{OpenOptionsExt, symlink};
 use std::path::Path;
 use std::time::SystemTime;
 
+use fence_config::failure::Failure;
 use fence_config::paths::shown;
 use fence_config::spec::{BackendSpec, Home, ImageSource, RunSpec};
 use fence_core::policy::Net;
@@ -179,17 +180,15 @@ impl Record {
     }
 
     /// Nothing, if the run has yet to write it or has just been cleared away.
-    pub fn load(dir: &Path) -> Result<Option<Self>, String> {
+    pub fn load(dir: &Path) -> Result<Option<Self>, Failure> {
         #[derive(Deserialize)]
         struct Versioned {
             version: u32,
         }
         let path = dir.join(FILE);
         let damaged = |cause: &dyn std::fmt::Display| {
-            format!(
-                "cannot read {}: {cause}\n`fence clean` removes the records of ended runs",
-                shown(&path)
-            )
+            Failure::config(format_args!("cannot read {}: {cause}", shown(&path)))
+                .hint("`fence clean` removes the records of ended runs")
         };
         let mut bytes = Vec::new();
         match File::open(&path).and_then(|file| file.take(MAX_BYTES).read_to_end(&mut bytes)) {
@@ -199,10 +198,10 @@ impl Record {
         let Versioned { version } =
             serde_json::from_slice(&bytes).map_err(|error| damaged(&error))?;
         if version > VERSION {
-            return Err(format!(
+            return Err(Failure::config(format_args!(
                 "{} has version {version}, and this fence reads up to {VERSION}\nupgrade fence",
                 shown(&path)
-            ));
+            )));
         }
         let mut record: Self = serde_json::from_slice(&bytes).map_err(|error| damaged(&error))?;
         if record.ended.is_none() {

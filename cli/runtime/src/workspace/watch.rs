@@ -99,7 +99,7 @@ impl Watch {
             });
             let failed =
                 started.context("the workspace is not checked for files that the host would run");
-            reports.extend(failed.err());
+            reports.extend(failed.err().map(|it| it.to_string()));
         }
         reports.extend(self.about_policies(ended));
         if ended {

@@ -8,7 +8,7 @@ use std::os::unix::process::CommandExt;
 use std::process;
 
 use fence_protocol::handover::{Spec, Stream};
-use fence_protocol::{Context, exit};
+use fence_protocol::{Context, StepError, exit};
 use nix::fcntl::{OFlag, open};
 use nix::sys::signal::SigSet;
 use nix::sys::stat::{Mode, umask};
@@ -20,11 +20,11 @@ pub struct Failure {
     pub message: String,
 }
 
-impl From<String> for Failure {
-    fn from(message: String) -> Self {
+impl From<StepError> for Failure {
+    fn from(error: StepError) -> Self {
         Self {
             code: exit::NOT_ENFORCED,
-            message,
+            message: error.to_string(),
         }
     }
 }
@@ -43,7 +43,7 @@ impl Streams {
     pub fn open(
         kinds: [Stream; 3],
         mut passed: impl Iterator<Item = OwnedFd>,
-    ) -> Result<(Self, Option<OwnedFd>), String> {
+    ) -> Result<(Self, Option<OwnedFd>), StepError> {
         // Fails only where the engine has done it already.
         let _ = unistd::setsid();
         let pty = kinds
@@ -91,7 +91,7 @@ pub fn start(spec: Spec, streams: Streams, foreground: bool) -> Result<Command, 
     let (program, args) = spec
         .argv
         .split_first()
-        .ok_or_else(|| "there is no command".to_owned())?;
+        .ok_or(StepError::from("there is no command"))?;
     std::env::set_current_dir(&spec.cwd).map_err(|error| Failure {
         code: exit::FAILED,
         message: format!("cannot enter {}: {error}", spec.cwd.display()),

@@ -5,11 +5,11 @@ use std::os::unix::fs::{PermissionsExt, lchown, symlink};
 use std::path::Path;
 use std::{fs, io};
 
-use fence_protocol::Context;
 use fence_protocol::handover::HOME;
 use fence_protocol::image_setup::{Accounts, ImageSetup};
+use fence_protocol::{Context, StepError};
 
-pub fn adjust(setup: &ImageSetup, uid: u32, gid: u32) -> Result<(), String> {
+pub fn adjust(setup: &ImageSetup, uid: u32, gid: u32) -> Result<(), StepError> {
     if setup.read_only {
         return Ok(());
     }

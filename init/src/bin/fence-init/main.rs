@@ -19,7 +19,7 @@ use std::process::ExitCode;
 use fence_init::sockets::Sockets;
 use fence_init::{network, nfnetlink};
 use fence_protocol::handover::{self, FromInit, FromNetd, Spec, ToInit, ToNetd};
-use fence_protocol::{Context, exit};
+use fence_protocol::{Context, StepError, exit};
 
 use crate::command::{Failure, Streams};
 use crate::supervise::{Cli, Netd};
@@ -105,7 +105,7 @@ fn run(cli: &Cli) -> Result<(u8, Option<i32>), Failure> {
 }
 
 /// Hands netd its sockets and does as it says, until it says that the network rules are in place.
-fn set_up_firewall(netd: &Netd, spec: &Spec, ipv6: bool) -> Result<Vec<OwnedFd>, String> {
+fn set_up_firewall(netd: &Netd, spec: &Spec, ipv6: bool) -> Result<Vec<OwnedFd>, StepError> {
     let sockets = Sockets::open(&spec.network, ipv6)?;
     netd.send_with(&ToNetd::Sockets { ipv6 }, &sockets.all())
         .context("handing sockets to netd")?;
@@ -127,5 +127,5 @@ fn set_up_firewall(netd: &Netd, spec: &Spec, ipv6: bool) -> Result<Vec<OwnedFd>,
 }
 
 fn out_of_order() -> Failure {
-    "init got a start-up message out of order".to_owned().into()
+    StepError::from("init got a start-up message out of order").into()
 }

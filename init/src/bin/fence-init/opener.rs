@@ -3,12 +3,12 @@
 use std::io;
 use std::os::fd::{AsFd, OwnedFd};
 
-use fence_protocol::Context;
 use fence_protocol::channel::Channel;
 use fence_protocol::process_lookup::SocketWanted;
+use fence_protocol::{Context, StepError};
 use socket2::{Domain, Socket, Type};
 
-pub fn start(connection: OwnedFd) -> Result<(), String> {
+pub fn start(connection: OwnedFd) -> Result<(), StepError> {
     let netd = Channel::<(), SocketWanted>::new(connection);
     let serve = move || {
         while let Ok(wanted) = netd.recv() {

@@ -1,8 +1,8 @@
 //! Gives up privilege, for good.
 
 use fence_init::capabilities::{self, CapabilitySet};
-use fence_protocol::Context;
 use fence_protocol::handover::Spec;
+use fence_protocol::{Context, StepError};
 use nix::sys::prctl;
 use nix::unistd::{self, Gid, Uid};
 
@@ -23,12 +23,12 @@ const NONE: CapabilitySet = CapabilitySet::empty();
 
 /// Closes this process's memory, environment and descriptors to the command,
 /// which will share its uid.
-pub fn hide() -> Result<(), String> {
+pub fn hide() -> Result<(), StepError> {
     prctl::set_dumpable(false).context("making init non-dumpable")
 }
 
 /// Becomes `uid` and `gid`, with no capability but `keep`, and no way to gain one.
-pub fn drop_to(uid: u32, gid: u32, keep: CapabilitySet) -> Result<(), String> {
+pub fn drop_to(uid: u32, gid: u32, keep: CapabilitySet) -> Result<(), StepError> {
     // Both need CAP_SETPCAP, so they come first.
     capabilities::narrow_bounding_set(NONE).context("emptying the capability bounding set")?;
     capabilities::lock_securebits().context("locking the securebits")?;
@@ -43,7 +43,7 @@ pub fn drop_to(uid: u32, gid: u32, keep: CapabilitySet) -> Result<(), String> {
 }
 
 /// Becomes the command's user, as hardened as the spec says.
-pub fn confine(spec: &Spec) -> Result<(), String> {
+pub fn confine(spec: &Spec) -> Result<(), StepError> {
     // The native backend maps no root, so there nothing could be gained anyway.
     if spec.no_new_privileges || spec.image.is_none() {
         drop_to(spec.uid, spec.gid, NONE)?;
@@ -63,7 +63,7 @@ pub fn confine(spec: &Spec) -> Result<(), String> {
     hide()
 }
 
-fn become_user(uid: u32, gid: u32) -> Result<(), String> {
+fn become_user(uid: u32, gid: u32) -> Result<(), StepError> {
     let (uid, gid) = (Uid::from_raw(uid), Gid::from_raw(gid));
     unistd::setgroups(&[]).context("dropping groups")?;
     unistd::setresgid(gid, gid, gid).context("changing group")?;

@@ -9,9 +9,9 @@ use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd, RawFd};
 
 use fence_init::capabilities::CapabilitySet;
 use fence_init::nfnetlink::{Rejected, Request, transact};
-use fence_protocol::Context;
 use fence_protocol::channel::Channel;
 use fence_protocol::handover::{SetEdit, SetElement};
+use fence_protocol::{Context, StepError};
 use nix::errno::Errno;
 use nix::unistd::{ForkResult, fork};
 
@@ -38,7 +38,7 @@ pub fn start(
     table: &str,
     sets: &[String],
     command_uid: u32,
-) -> Result<OwnedFd, String> {
+) -> Result<OwnedFd, StepError> {
     let (netd, theirs) = Netd::pair().context("connecting the set relay")?;
     // SAFETY: init has a single thread.
     if let ForkResult::Parent { .. } = unsafe { fork() }.context("starting the set relay")? {

@@ -4,7 +4,7 @@
 
 use std::collections::BTreeMap;
 
-use fence_protocol::Context;
+use fence_protocol::{Context, StepError};
 use seccompiler::{
     BackendError, BpfProgram, SeccompAction, SeccompCmpArgLen, SeccompCmpOp, SeccompCondition,
     SeccompFilter, SeccompRule,
@@ -68,7 +68,7 @@ const SOCKET_FAMILIES: [i32; 4] = [
 ];
 
 /// The caller has set no_new_privs, or has CAP_SYS_ADMIN. seccompiler's own call would set the first.
-pub fn install() -> Result<(), String> {
+pub fn install() -> Result<(), StepError> {
     for program in programs().context("building the seccomp filter")? {
         let filter = libc::sock_fprog {
             len: program.len() as u16,

@@ -4,7 +4,7 @@ use std::os::fd::AsFd;
 
 use fence_protocol::channel::{Channel, retry};
 use fence_protocol::handover::{FromInit, FromNetd, ToInit, ToNetd};
-use fence_protocol::{Context, exit};
+use fence_protocol::{Context, StepError, exit};
 use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
 use nix::sys::signal::SigSet;
 use nix::sys::signalfd::{SfdFlags, SignalFd};
@@ -16,7 +16,7 @@ use crate::command::Command;
 pub type Cli = Channel<FromInit, ToInit>;
 pub type Netd = Channel<ToNetd, FromNetd>;
 
-pub fn take_signals() -> Result<SignalFd, String> {
+pub fn take_signals() -> Result<SignalFd, StepError> {
     let all = SigSet::all();
     all.thread_block().context("blocking signals")?;
     SignalFd::with_flags(&all, SfdFlags::SFD_CLOEXEC).context("watching signals")
@@ -27,7 +27,7 @@ pub fn until_exit(
     signals: &SignalFd,
     cli: &Cli,
     netd: &Netd,
-) -> Result<(u8, Option<i32>), String> {
+) -> Result<(u8, Option<i32>), StepError> {
     loop {
         let mut watched = [netd.as_fd(), cli.as_fd(), signals.as_fd()]
             .map(|fd| PollFd::new(fd, PollFlags::POLLIN));
@@ -35,7 +35,7 @@ pub fn until_exit(
         let [from_netd, from_cli, signalled] = watched.map(|fd| fd.any().unwrap_or(true));
         // netd has nothing more to say, so this is the end of its connection.
         if from_netd {
-            return Err("netd is gone, so the command was stopped".to_owned());
+            return Err("netd is gone, so the command was stopped".into());
         }
         if from_cli {
             handle(cli.recv().context("listening to fence")?, command);

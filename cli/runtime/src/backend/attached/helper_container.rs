@@ -51,11 +51,13 @@ pub fn start<'a>(engine: &'a Engine, owner: &str) -> Result<NetnsHelper<'a>, Fai
             .context("making a directory for its socket")?;
         let listener = listen(dir.path()).context("making its socket")?;
         let name = format!("{PREFIX}{}", state::random_id().context("naming it")?);
-        engine.create(&name, request(image, owner, &dir.path().join("socket")))?;
+        engine
+            .create(&name, request(image, owner, &dir.path().join("socket")))
+            .context("creating it")?;
         let helper = HelperContainer { engine, name };
-        engine.start(&helper.name)?;
+        engine.start(&helper.name).context("starting it")?;
         let connection = accept(&listener).context("waiting for it")?;
-        Ok::<_, String>(NetnsHelper::in_helper(connection, helper))
+        Ok::<_, fence_protocol::StepError>(NetnsHelper::in_helper(connection, helper))
     };
     (start().context("cannot start fence's helper container")).map_err(Failure::not_enforced)
 }

@@ -249,6 +249,10 @@ fn parse_version(text: &str) -> Option<ClientVersion> {
     })
 }
 
+#[derive(Debug, thiserror::Error)]
+#[error("{}", cause(.0))]
+pub struct EngineError(#[source] pub Error);
+
 pub fn status(error: &Error) -> Option<u16> {
     match error {
         Error::DockerResponseServerError { status_code, .. } => Some(*status_code),

@@ -10,7 +10,7 @@ use fence_config::spec::EngineKind;
 use futures_util::StreamExt;
 use tokio::time::{sleep, timeout};
 
-use super::engine::{Engine, cause, status};
+use super::engine::{Engine, EngineError, status};
 
 const REMOVAL: Duration = Duration::from_secs(30);
 const EVENTS: Duration = Duration::from_secs(2);
@@ -20,22 +20,26 @@ const STOP_SECONDS: i32 = 2;
 
 impl Engine {
     /// Returns the engine's warnings.
-    pub fn create(&self, name: &str, body: ContainerCreateBody) -> Result<Vec<String>, String> {
+    pub fn create(
+        &self,
+        name: &str,
+        body: ContainerCreateBody,
+    ) -> Result<Vec<String>, EngineError> {
         let options = CreateContainerOptions {
             name: Some(name.to_owned()),
             ..Default::default()
         };
         let created = self.block_on(self.api.create_container(Some(options), body));
-        created.map(|it| it.warnings).map_err(|error| cause(&error))
+        created.map(|it| it.warnings).map_err(EngineError)
     }
 
-    pub fn start(&self, name: &str) -> Result<(), String> {
+    pub fn start(&self, name: &str) -> Result<(), EngineError> {
         let started = self.block_on(self.api.start_container(name, None));
-        started.map_err(|error| cause(&error))
+        started.map_err(EngineError)
     }
 
-    pub async fn inspect(&self, name: &str) -> Result<ContainerInspectResponse, String> {
-        self.container(name).await.map_err(|error| cause(&error))
+    pub async fn inspect(&self, name: &str) -> Result<ContainerInspectResponse, EngineError> {
+        self.container(name).await.map_err(EngineError)
     }
 
     pub async fn runs(&self, name: &str) -> bool {
@@ -53,16 +57,16 @@ impl Engine {
         }
     }
 
-    pub fn stop(&self, name: &str) -> Result<(), String> {
+    pub fn stop(&self, name: &str) -> Result<(), EngineError> {
         let options = StopContainerOptions {
             t: Some(STOP_SECONDS),
             ..Default::default()
         };
         let stopped = self.block_on(self.api.stop_container(name, Some(options)));
-        stopped.map_err(|error| cause(&error))
+        stopped.map_err(EngineError)
     }
 
-    pub fn remove(&self, name: &str) -> Result<(), String> {
+    pub fn remove(&self, name: &str) -> Result<(), EngineError> {
         let options = RemoveContainerOptions {
             force: true,
             v: true,
@@ -79,8 +83,8 @@ impl Engine {
                 }
             };
             match status(&error) {
-                Some(_) => timeout(REMOVAL, gone).await.map_err(|_| cause(&error)),
-                None => Err(cause(&error)),
+                Some(_) => timeout(REMOVAL, gone).await.map_err(|_| EngineError(error)),
+                None => Err(EngineError(error)),
             }
         })
     }

@@ -7,7 +7,7 @@ use std::path::PathBuf;
 
 use fence_config::failure::Failure;
 use fence_config::spec::RunSpec;
-use fence_protocol::Context;
+use fence_protocol::{Context, StepError};
 use nix::sched::{CloneFlags, setns, unshare};
 use nix::sys::socket::{getsockopt, sockopt};
 
@@ -93,15 +93,15 @@ fn wait_for_init(
     engine: &Engine,
     name: &str,
     listener: UnixListener,
-) -> Result<UnixStream, String> {
+) -> Result<UnixStream, StepError> {
     engine.block_on(async {
         tokio::select! {
             accepted = tokio::time::timeout(START_TIMEOUT, accept(listener)) => {
                 accepted.context("waiting for the container")?.context("accepting init")
             }
-            () = engine.stopped(name) => Err(format!(
+            () = engine.stopped(name) => Ok(Err(format!(
                 "{ENDED_EARLY}; if the engine runs on another kernel, set FENCE_NETD=sidecar"
-            )),
+            ))?),
         }
     })
 }

@@ -8,6 +8,7 @@ use std::path::{Path, PathBuf};
 use fence_config::failure::Failure;
 use fence_config::paths::shown;
 use fence_config::spec::Mount;
+use fence_config::trust::once_writable_around;
 use fence_protocol::handover::{DIR, INIT_NAME};
 use nix::sys::statvfs::{FsFlags, statvfs};
 use tempfile::TempDir;
@@ -35,11 +36,16 @@ impl InitCopy {
         // The runtime directory first, since no sandbox is likely to have it mounted.
         let runtime = std::env::var_os("XDG_RUNTIME_DIR").map(PathBuf::from);
         let places = runtime.into_iter().chain(TEMPORARY_DIRS.map(PathBuf::from));
-        let mut usable = places.filter(|place| place.is_absolute() && !is_noexec(place));
+        // A sandbox that can write there could replace the copy before the container starts.
+        let is_exposed = |place: &Path| once_writable_around(&place.join(INIT_NAME)).is_some();
+        let places = places
+            .filter(|it| it.is_absolute())
+            .flat_map(|it| it.canonicalize());
+        let mut usable = places.filter(|place| !is_noexec(place) && !is_exposed(place));
         let copy = usable.find_map(|place| Self::write_in(&place).ok());
         copy.map(Some).ok_or_else(|| {
             Failure::not_enforced(format_args!(
-                "the container cannot run fence's init: {} is mounted noexec, and $XDG_RUNTIME_DIR, {} are noexec or not writable\n\
+                "the container cannot run fence's init: {} is mounted noexec, and $XDG_RUNTIME_DIR, {} are noexec, not writable, or shared with a sandbox\n\
                  set XDG_STATE_HOME to a directory from which programs can run, or use the native backend",
                 shown(&run.scratch),
                 TEMPORARY_DIRS.join(", ")

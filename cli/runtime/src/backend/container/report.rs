@@ -37,8 +37,14 @@ fn usable(kind: EngineKind) -> Result<Engine, Failure> {
     let engine = Engine::reach(Some(kind))?;
     #[cfg(target_os = "linux")]
     if engine.kind == EngineKind::Podman && engine.facts.rootless && !engine.facts.is_remote {
-        let obstacle = crate::backend::native::restricted::limit_at_zero()
-            .or_else(|| engine.service.as_ref()?.try_namespaces().err());
+        let obstacle = crate::backend::native::restricted::limit_at_zero().or_else(|| {
+            engine
+                .service
+                .as_ref()?
+                .try_namespaces()
+                .err()
+                .map(|it| it.to_string())
+        });
         if let Some(cause) = obstacle {
             return Err(Failure::other(format_args!(
                 "rootless Podman answers, but cannot make a container's namespaces\n{cause}"

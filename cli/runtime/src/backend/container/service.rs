@@ -11,6 +11,7 @@ use std::process::{Child, Command, Stdio};
 use std::time::{Duration, Instant};
 
 use fence_config::failure::Failure;
+use fence_protocol::StepError;
 use nix::sys::signal::{Signal, killpg};
 use nix::unistd::Pid;
 
@@ -74,14 +75,16 @@ impl Service {
 
     /// The service has whatever restrictions fence has. This does under them what a container's
     /// start does, and needs no image. An error is what was said.
-    pub fn try_namespaces(&self) -> Result<(), String> {
+    pub fn try_namespaces(&self) -> Result<(), StepError> {
         const NO_SUCH_PROGRAM: i32 = 127;
         let words = "unshare unshare --map-root-user --net --pid --fork --mount-proc true";
         let output = podman().args(words.split(' ')).output();
         let output = output.map_err(|error| error.to_string())?;
         match output.status.code() {
             Some(0 | NO_SUCH_PROGRAM) => Ok(()),
-            _ => Err(String::from_utf8_lossy(output.stderr.trim_ascii()).into_owned()),
+            _ => Err(String::from_utf8_lossy(output.stderr.trim_ascii())
+                .into_owned()
+                .into()),
         }
     }
 }

@@ -65,6 +65,12 @@ impl Draft {
     }
 }
 
+fn refused(cause: impl std::fmt::Display) -> Failure {
+    Failure::not_enforced(format_args!(
+        "the engine cannot start the container: {cause}"
+    ))
+}
+
 fn accounts(contents: &mut Contents) -> io::Result<Accounts> {
     Ok(Accounts {
         passwd: contents.text("/etc/passwd")?,
@@ -147,11 +153,6 @@ impl<'a> Container<'a> {
         self.since = Some(SystemTime::now());
         let (body, warnings) = (std::mem::take(&mut draft.body), &mut draft.warnings);
         let Self { engine, name, .. } = self;
-        let refused = |cause| {
-            Failure::not_enforced(format_args!(
-                "the engine cannot start the container: {cause}"
-            ))
-        };
         let asked = body.host_config.clone().unwrap_or_default();
         let remarks = engine.create(name, body).map_err(refused)?;
         // Such as that swap cannot be capped, which for a default is not worth a line each run.
@@ -160,7 +161,8 @@ impl<'a> Container<'a> {
         }
         let made = engine.block_on(engine.inspect(name)).map_err(refused)?;
         mounts::verify(&asked, &made)?;
-        (engine.start(name)).map_err(|cause| refused(cause + &mounts::advice(&asked)))
+        (engine.start(name))
+            .map_err(|cause| refused(format_args!("{cause}{}", mounts::advice(&asked))))
     }
 
     /// init has connected.

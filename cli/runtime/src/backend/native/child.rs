@@ -8,9 +8,9 @@ use std::os::fd::OwnedFd;
 
 use fence_config::spec::HOSTNAME;
 use fence_init::capabilities::{self, CapabilitySet};
-use fence_protocol::Context;
 use fence_protocol::channel::Channel;
 use fence_protocol::handover::{DIR, INIT_NAME};
+use fence_protocol::{Context, StepError};
 use nix::mount::{MsFlags, mount};
 use nix::unistd::{self, Gid, Uid};
 use serde::{Deserialize, Serialize};
@@ -52,11 +52,11 @@ impl Child<'_> {
                     .and_then(|()| self.execute())
                     .map_err(|cause| (Stage::Later, cause))
             });
-        let _ = self.report.send(&failure);
+        let _ = self.report.send(&(failure.0, failure.1.to_string()));
         1
     }
 
-    fn enter(&self) -> Result<(), String> {
+    fn enter(&self) -> Result<(), StepError> {
         // Away from the caller's terminal and process group, which the command must not signal.
         unistd::setsid().context("starting a session")?;
         (&self.mapped)
@@ -66,7 +66,7 @@ impl Child<'_> {
         mount(None::<&str>, "/", None::<&str>, private, None::<&str>).context("using them")
     }
 
-    fn populate(&self) -> Result<(), String> {
+    fn populate(&self) -> Result<(), StepError> {
         unistd::sethostname(HOSTNAME).context("setting the host name")?;
         // As in a container: the command may serve on port 80. It is no loss where this fails.
         let _ = fs::write("/proc/sys/net/ipv4/ip_unprivileged_port_start", "0");
@@ -79,7 +79,7 @@ impl Child<'_> {
         root.build()
     }
 
-    fn change_user(&self) -> Result<(), String> {
+    fn change_user(&self) -> Result<(), StepError> {
         if matches!(self.identity, Identity::Caller) {
             return Ok(());
         }
@@ -93,7 +93,7 @@ impl Child<'_> {
         unistd::setresuid(uid, uid, uid).context("changing user")
     }
 
-    fn execute(&self) -> Result<Infallible, String> {
+    fn execute(&self) -> Result<Infallible, StepError> {
         let null = File::options()
             .write(true)
             .open("/dev/null")

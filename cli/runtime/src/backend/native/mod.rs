@@ -14,8 +14,8 @@ use std::os::fd::AsRawFd;
 use fence_config::failure::Failure;
 use fence_config::paths::shown;
 use fence_config::spec::{Limits, RunSpec, Seccomp};
-use fence_protocol::Context;
 use fence_protocol::channel::Channel;
+use fence_protocol::{Context, StepError};
 use nix::sched::{CloneFlags, clone};
 use nix::sys::signal::{Signal, kill};
 use nix::unistd::Pid;
@@ -156,7 +156,7 @@ fn spawn(
     identity: &Identity,
     ids: (u32, u32),
     begin_limits: impl FnOnce(Pid) -> io::Result<Pending>,
-) -> Result<(Init, Process), String> {
+) -> Result<(Init, Process), StepError> {
     let (init, connection) = Init::pair().context("connecting to the sandbox")?;
     let (mapped, mut say_mapped) = io::pipe().context("connecting to the sandbox")?;
     // Closes when init is executed, or carries the reason that it was not.
@@ -199,7 +199,7 @@ fn spawn(
         },
     };
     process.end();
-    Err(failure)
+    Err(failure.into())
 }
 
 fn map_ids(child: Pid, identity: &Identity, (uid, gid): (u32, u32)) -> io::Result<()> {

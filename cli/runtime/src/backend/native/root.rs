@@ -7,7 +7,7 @@ use std::path::Path;
 
 use fence_config::paths::shown;
 use fence_config::spec::Mount;
-use fence_protocol::Context;
+use fence_protocol::{Context, StepError};
 use libc::{MOUNT_ATTR_NODEV, MOUNT_ATTR_NOSUID, MOUNT_ATTR_RDONLY};
 use nix::mount::{MntFlags, MsFlags, mount, umount2};
 use nix::sys::stat::{Mode, umask};
@@ -34,7 +34,7 @@ pub struct Root<'a> {
 }
 
 impl<'a> Root<'a> {
-    pub fn gather(view: &'a View, identity: &'a Identity) -> Result<Self, String> {
+    pub fn gather(view: &'a View, identity: &'a Identity) -> Result<Self, StepError> {
         let trees = view.steps.iter().map(|(_, step)| {
             let (source, tree) = match (step, identity) {
                 (Step::Offer(source), _) => match copy(source, READ_ONLY) {
@@ -67,7 +67,7 @@ impl<'a> Root<'a> {
         })
     }
 
-    pub fn build(self) -> Result<(), String> {
+    pub fn build(self) -> Result<(), StepError> {
         umask(Mode::from_bits_truncate(0o022));
         let bare_root = matches!(self.identity, Identity::BareRoot { .. });
         enter_empty_root(bare_root)?;
@@ -129,7 +129,7 @@ fn share(mount: &Mount) -> io::Result<Tree> {
     Ok(tree)
 }
 
-fn enter_empty_root(bare_root: bool) -> Result<(), String> {
+fn enter_empty_root(bare_root: bool) -> Result<(), StepError> {
     mount_new("tmpfs", Path::new(BUILD_ON), PLAIN, "mode=755").context("making the root")?;
     chdir(BUILD_ON).context("entering the root")?;
     // The kernel mounts these two only while the host's are in sight.

@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use bollard::container::{AttachContainerResults, LogOutput};
 use bollard::query_parameters::AttachContainerOptions;
-use fence_protocol::Context;
+use fence_protocol::{Context, StepError};
 use futures_util::StreamExt;
 use tokio::io::AsyncWriteExt;
 use tokio::time::timeout;
@@ -40,7 +40,11 @@ impl Complaints {
 impl Engine {
     /// The socket ends with the engine's stream, or once the container, which is to write
     /// something at each `pulse`, has long been silent.
-    pub fn attach(&self, name: &str, pulse: Duration) -> Result<(UnixStream, Complaints), String> {
+    pub fn attach(
+        &self,
+        name: &str,
+        pulse: Duration,
+    ) -> Result<(UnixStream, Complaints), StepError> {
         let (ours, theirs) = UnixStream::pair().context("attaching")?;
         let (sender, attached) = mpsc::channel();
         let (api, name, complaints) = (self.api.clone(), name.to_owned(), Complaints::default());

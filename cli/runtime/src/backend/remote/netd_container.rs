@@ -52,11 +52,6 @@ impl NetdContainer {
         let image = netd_image::for_run(engine, &spec.network.proxy)?;
         let shared_paths = SharedPaths::of(engine, &image, spec, layout, run)?;
 
-        let refused = |cause| {
-            Failure::not_enforced(format_args!(
-                "the engine cannot start netd's container: {cause}"
-            ))
-        };
         let name = format!("{}-netd", request::name(&run.id));
         let body = body(engine, &image.id, &run.id);
         let asked = body.host_config.clone().unwrap_or_default();
@@ -67,7 +62,7 @@ impl NetdContainer {
         let mut mounts = found.mounts.into_iter().flatten();
         let volume = mounts.find(|it| it.destination.as_deref() == Some(VOLUME));
         let volume = volume.and_then(|it| it.source).filter(|it| !it.is_empty());
-        let volume = volume.ok_or_else(|| refused("it has no volume".to_owned()))?;
+        let volume = volume.ok_or_else(|| refused("it has no volume"))?;
 
         // Before the start, so that there is no moment at which it outlives a killed fence.
         let (connection, complaints) = engine.attach(&name, Session::PULSE).map_err(refused)?;
@@ -107,6 +102,12 @@ impl Drop for Made {
             ));
         }
     }
+}
+
+fn refused(cause: impl std::fmt::Display) -> Failure {
+    Failure::not_enforced(format_args!(
+        "the engine cannot start netd's container: {cause}"
+    ))
 }
 
 fn body(engine: &Engine, image: &str, run: &str) -> ContainerCreateBody {

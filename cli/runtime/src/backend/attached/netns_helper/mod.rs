@@ -10,8 +10,8 @@ use std::os::unix::process::CommandExt;
 use std::process::{Child, Command, Stdio};
 
 use fence_config::failure::Failure;
-use fence_protocol::Context;
 use fence_protocol::channel::Channel;
+use fence_protocol::{Context, StepError};
 use serde::{Deserialize, Serialize};
 
 pub use self::serve::serve;
@@ -75,14 +75,15 @@ impl<'a> NetnsHelper<'a> {
     }
 
     /// Returns once the fence stands.
-    pub fn raise(&self, inbound: Vec<u16>, netd: OwnedFd) -> Result<(), String> {
-        self.request(&Request::Raise { inbound }, Some(netd))
-            .map(drop)
+    pub fn raise(&self, inbound: Vec<u16>, netd: OwnedFd) -> Result<(), StepError> {
+        Ok(self
+            .request(&Request::Raise { inbound }, Some(netd))
+            .map(drop)?)
     }
 
     /// Returns whether there was a fence.
-    pub fn lift(&self) -> Result<bool, String> {
-        self.request(&Request::Lift, None)
+    pub fn lift(&self) -> Result<bool, StepError> {
+        Ok(self.request(&Request::Lift, None)?)
     }
 
     fn request(&self, request: &Request, netd: Option<OwnedFd>) -> Report {

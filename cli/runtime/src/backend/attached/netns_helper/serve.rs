@@ -13,9 +13,9 @@ use fence_init::nfnetlink::Rejected;
 use fence_init::sockets::{self, Sockets};
 use fence_init::{capabilities, steering};
 use fence_netd::{SocketWanted, Table};
-use fence_protocol::Context;
 use fence_protocol::channel::{Channel, retry};
 use fence_protocol::handover::{FromNetd, Network, SetEdit, ToNetd};
+use fence_protocol::{Context, StepError};
 use nix::errno::Errno;
 use nix::poll::{PollFd, PollFlags, poll};
 use nix::sched::{CloneFlags, setns};
@@ -42,13 +42,13 @@ pub fn serve(socket: Option<&Path>) -> Result<u8, Failure> {
     };
     let cli = cli.context("reaching fence").map_err(Failure::other)?;
     if let Err(cause) = obey(&cli) {
-        cli.send(&Err(cause.clone()))
+        cli.send(&Err(cause.to_string()))
             .map_err(|_| Failure::other(cause))?;
     }
     Ok(0)
 }
 
-fn obey(cli: &Cli) -> Result<(), String> {
+fn obey(cli: &Cli) -> Result<(), StepError> {
     let (request, passed) = cli.recv_with().context("waiting for an order")?;
     let mut passed = passed.into_iter();
     match request {
@@ -67,7 +67,7 @@ fn obey(cli: &Cli) -> Result<(), String> {
     }
 }
 
-fn enter(namespace: Option<OwnedFd>) -> Result<(), String> {
+fn enter(namespace: Option<OwnedFd>) -> Result<(), StepError> {
     if let Some(namespace) = namespace {
         let join = || setns(&namespace, CloneFlags::CLONE_NEWNET);
         // Whoever made a user namespace has every capability once inside it.
@@ -89,48 +89,48 @@ fn enter(namespace: Option<OwnedFd>) -> Result<(), String> {
         true => Err(
             "that is the host's own network, and fence would cut off the whole machine\n\
                      give the container or pod a network of its own"
-                .to_owned(),
+                .into(),
         ),
         false => Ok(()),
     }
 }
 
 /// The log's group has one reader, and joining it takes a capability, so it serves as a lock.
-fn check_vacant(table: &Table) -> Result<(), String> {
+fn check_vacant(table: &Table) -> Result<(), StepError> {
     if table
         .exists()
         .is_err_and(|error| error.kind() == io::ErrorKind::PermissionDenied)
     {
-        return Err(format!("fence may not change this network\n{NEEDED}"));
+        return Err(format!("fence may not change this network\n{NEEDED}").into());
     }
     match sockets::refusal_log(LOG_GROUP) {
         Err(error) if error.kind() == io::ErrorKind::PermissionDenied => Err(format!(
             "another fence is live in this network, or some program reads NFLOG group {LOG_GROUP} there\n\
              end that one first; `fence ps` lists your own"
-        )),
+        ).into()),
         _ => Ok(()),
     }
 }
 
-fn open_table() -> Result<Table, String> {
+fn open_table() -> Result<Table, StepError> {
     let table = Table(sockets::netfilter().context("opening nftables")?.into());
     check_vacant(&table).map(|()| table)
 }
 
-fn lift() -> Result<bool, String> {
+fn lift() -> Result<bool, StepError> {
     let was_there = open_table()?.delete().context("deleting fence's table")?;
     steering::remove(CAPTURE_MARK).map(|()| was_there)
 }
 
-fn keep(cli: &Cli, netd: OwnedFd, inbound: &[u16]) -> Result<(), String> {
+fn keep(cli: &Cli, netd: OwnedFd, inbound: &[u16]) -> Result<(), StepError> {
     let table = open_table()?;
     // Before the rest, so that whatever fails from here on leaves the namespace shut.
     table.shut(inbound)?;
     hold(cli, netd, inbound, table)
-        .map_err(|cause| cause + "\nthe network stays shut until `fence detach`")
+        .map_err(|cause| format!("{cause}\nthe network stays shut until `fence detach`").into())
 }
 
-fn hold(cli: &Cli, netd: OwnedFd, inbound: &[u16], table: Table) -> Result<(), String> {
+fn hold(cli: &Cli, netd: OwnedFd, inbound: &[u16], table: Table) -> Result<(), StepError> {
     let ipv6 = steering::add(CAPTURE_MARK)?;
     let network = Network {
         own_v4: OWN_V4,
@@ -158,7 +158,7 @@ fn hold(cli: &Cli, netd: OwnedFd, inbound: &[u16], table: Table) -> Result<(), S
             with(&table, |table| table.shut(inbound))?;
             return Err(
                 "something deleted fence's nftables table, so the network was open for a moment"
-                    .to_owned(),
+                    .into(),
             );
         }
     }
@@ -171,7 +171,7 @@ fn hand_over(
     sockets: Sockets,
     ipv6: bool,
     table: &Shared,
-) -> Result<(), String> {
+) -> Result<(), StepError> {
     (netd.send_with(&ToNetd::Sockets { ipv6 }, &sockets.all()))
         .context("handing sockets to netd")?;
     // They must close when netd ends, so that connections are then refused at once.
@@ -214,7 +214,7 @@ fn with<T>(table: &Shared, work: impl FnOnce(&Table) -> T) -> T {
     work(&table.lock().unwrap_or_else(PoisonError::into_inner))
 }
 
-fn start(work: impl FnOnce() + Send + 'static) -> Result<(), String> {
+fn start(work: impl FnOnce() + Send + 'static) -> Result<(), StepError> {
     let started = std::thread::Builder::new().spawn(work);
     started.map(drop).context("starting a thread")
 }
