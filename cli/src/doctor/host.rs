@@ -176,5 +176,5 @@ fn try_mapping(mut holder: Child, firsts: &[(&str, String)]) -> Result<(), StepE
     });
     // Waiting closes its input first, at which it ends.
     let _ = holder.wait();
-    Ok(mapped?)
+    mapped
 }
