@@ -9,6 +9,12 @@ use nix::fcntl::OFlag;
 
 use crate::failure::Failure;
 
+pub const AGENTFILE: &str = "Agentfile";
+pub const FENCE_ALLOW: &str = ".fence/allow";
+pub const AI_SANDBOX_ALLOW: &str = ".ai-sandbox/allow";
+/// The files of a project's policy. The first of them that exists takes new rules.
+pub const POLICY_FILES: [&str; 3] = [AGENTFILE, FENCE_ALLOW, AI_SANDBOX_ALLOW];
+
 /// The kernel's own limit.
 const MAX_LINKS: usize = 40;
 

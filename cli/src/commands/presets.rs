@@ -4,11 +4,11 @@ use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 
 use fence_config::failure::Failure;
-use fence_config::learned::{self, Preset, State, project};
+use fence_config::learned::{self, Preset, State};
 use fence_config::paths::{self, shown};
 use fence_config::rules::presets;
 use fence_config::settings::Flag;
-use fence_config::{files, trust, values};
+use fence_config::{files, values};
 use fence_core::text::printable;
 use fence_presets::probes::{self, Probe};
 use fence_runtime::messages;
@@ -240,10 +240,7 @@ fn pin(resolved: &Resolved, preset: &Preset) -> Result<String, Failure> {
             preset.no_client()
         )));
     };
-    let path = project::write(here, name, &pin)?;
-    let added =
-        fence_config::resolve::grants_of_rules(pin.rules.into_iter().map(|(rule, _)| rule), here);
-    trust::amend(here, &trust::Grants::default(), &added)?;
+    let path = fence_config::edit::pin(here, name, pin)?;
     let path = path.strip_prefix(here).unwrap_or(&path);
     Ok(format!("{name}: pinned in {}\n", shown(path)))
 }

@@ -71,7 +71,7 @@ pub fn run(args: Args) -> Result<u8, Failure> {
     let given = std::mem::replace(&mut plan.policy, tracing);
     let proxied = plan.network.proxy.proxies()?.is_some();
     let given = given.behind_proxy(proxied);
-    let policy_files = edit::FILES.into_iter().map(PathBuf::from);
+    let policy_files = paths::POLICY_FILES.into_iter().map(PathBuf::from);
     let policy_files: Vec<_> = policy_files.chain(config.clone()).collect();
     let open =
         |path: PathBuf| open_output(&path, &plan.files, &policy_files).map(|slot| (path, slot));

@@ -15,16 +15,14 @@ use fence_core::text::printable;
 
 pub use self::slot::Slot;
 use crate::failure::Failure;
-use crate::paths::shown;
+use crate::learned::Pin;
+use crate::paths::{AGENTFILE, FENCE_ALLOW, POLICY_FILES, shown};
 use crate::resolve;
 use crate::rules::RuleList;
+use crate::rules::presets::{PINS, pin_path};
 use crate::settings::Layer;
-use crate::trust::{self, Grants};
+use crate::trust;
 
-const AGENTFILE: &str = "Agentfile";
-const FENCE_ALLOW: &str = ".fence/allow";
-/// The first of these that exists takes the additions.
-pub const FILES: [&str; 3] = [AGENTFILE, FENCE_ALLOW, ".ai-sandbox/allow"];
 /// In characters.
 const MAX_COMMENT: usize = 200;
 
@@ -80,7 +78,7 @@ pub fn add(
         .map(|it| RuleList::Allow.entries(it))
         .collect();
     let edit = || {
-        let slot = Slot::open_making_parent(&path)?;
+        let slot = Slot::open_making_parents(&path)?;
         let old = slot.read()?;
         let new = edited(&old, is_yaml, &items)?;
         if new == old {
@@ -114,16 +112,20 @@ pub fn trusting(
     // If a file is unreadable now, it will need trust once it is mended.
     let all = resolve::grants(project, config).unwrap_or_default();
     change()?;
-    // The user has asked for these, whoever put them in the file first.
-    let before = Grants {
-        granted: &all.granted - &own.granted,
-        restrictions: &all.restrictions - &own.restrictions,
-    };
-    let after = Grants {
-        granted: &all.granted | &own.granted,
-        restrictions: &all.restrictions | &own.restrictions,
-    };
-    trust::amend(project, &before, &after)
+    trust::amend(project, &all, &own)
+}
+
+/// Writes a learned preset into the project, so that CI needs no probe and no client, and trusts it.
+pub fn pin(project: &Path, name: &str, pin: Pin) -> Result<PathBuf, Failure> {
+    let path = pin_path(project, name);
+    let written = Slot::open_making_parents(&path).and_then(|it| it.replace(pin.text.as_bytes()));
+    written.map_err(|cause| {
+        Failure::config(format_args!("cannot write {}: {cause}", shown(&path))).hint(format_args!(
+            "{PINS} has to be a directory that you can write, with no link in its path"
+        ))
+    })?;
+    let added = resolve::grants_of_rules(pin.rules.into_iter().map(|(rule, _)| rule), project);
+    trust::amend(project, &Default::default(), &added).map(|()| path)
 }
 
 /// The file to edit, and whether it is an Agentfile.
@@ -132,7 +134,7 @@ fn target(project: &Path, config: Option<&Path>) -> (PathBuf, bool) {
         return (project.join(config), true);
     }
     let exists = |file: &&str| project.join(file).symlink_metadata().is_ok();
-    let file = FILES.into_iter().find(exists).unwrap_or(FENCE_ALLOW);
+    let file = POLICY_FILES.into_iter().find(exists).unwrap_or(FENCE_ALLOW);
     (project.join(file), file == AGENTFILE)
 }
 

@@ -56,9 +56,9 @@ impl Slot {
         Ok(slot)
     }
 
-    pub fn open_making_parent(path: &Path) -> Result<Self, EditError> {
+    pub fn open_making_parents(path: &Path) -> Result<Self, EditError> {
         if let Some(dir) = path.parent().filter(|dir| dir.symlink_metadata().is_err()) {
-            let above = Self::open(dir)?;
+            let above = Self::open_making_parents(dir)?;
             std::fs::create_dir(above.path())?;
             let made = above.open_file()?;
             hand_over(&made, &above.dir.metadata()?);

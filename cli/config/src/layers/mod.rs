@@ -13,6 +13,7 @@ use fence_core::policy::{Net, Options, Policy};
 use fence_core::rule::Rule;
 
 use crate::failure::Failure;
+use crate::paths::{AGENTFILE, AI_SANDBOX_ALLOW, FENCE_ALLOW};
 use crate::problem::{Place, Problem, Remark, show};
 use crate::rules::{Collector, Source, Sources, presets};
 use crate::settings::agentfile::{self, Origin};
@@ -20,10 +21,7 @@ use crate::settings::{Layer, Settings};
 use crate::trust::Grants;
 use crate::{files, paths};
 
-const AGENTFILE: &str = "Agentfile";
 const USER_FILE: &str = "config.yaml";
-const AI_SANDBOX_ALLOW: &str = ".ai-sandbox/allow";
-const FENCE_ALLOW: &str = ".fence/allow";
 /// What editors and habit add to a name.
 const ENDINGS: [&str; 5] = ["", ".yaml", ".yml", ".txt", ".json"];
 /// How many of a directory's entries are searched for a misnamed file.

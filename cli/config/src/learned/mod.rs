@@ -8,7 +8,6 @@ mod clients;
 mod host;
 pub mod pin;
 mod preset;
-pub mod project;
 
 use std::ffi::OsString;
 use std::path::PathBuf;

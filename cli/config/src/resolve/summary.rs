@@ -17,15 +17,12 @@ pub fn policy(policy: &Policy, sources: &[String]) -> String {
         Net::Allow => {
             let first: Vec<_> = allows.iter().take(SHOWN).map(ToString::to_string).collect();
             let more = allows.len().saturating_sub(SHOWN);
-            format!(
-                "allowing {}{}",
-                first.join(", "),
-                if more > 0 {
-                    format!(" and {more} more")
-                } else {
-                    String::new()
-                }
-            )
+            let more = if more > 0 {
+                &format!(" and {more} more")
+            } else {
+                ""
+            };
+            format!("allowing {}{more}", first.join(", "))
         }
     };
     if !denies.is_empty() {

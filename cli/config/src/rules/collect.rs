@@ -13,9 +13,8 @@ use crate::problem::{Excerpt, Place, Problem};
 
 type PlacedRules = Vec<(Rule, Place)>;
 
-/// Past these, the rest are only counted.
-const MAX_PROBLEMS: usize = 20;
-const MAX_REMARKS: usize = 20;
+/// Of problems, of warnings and of notes. The rest are only counted.
+const MAX_SHOWN: usize = 20;
 const MAX_PRESET_DEPTH: usize = 16;
 
 #[derive(Default)]
@@ -38,9 +37,9 @@ pub(crate) struct Collector<'a> {
     /// The presets being expanded, outermost first.
     stack: Vec<String>,
     overflowed: bool,
-    problems: Capped<Problem, MAX_PROBLEMS>,
-    warnings: Capped<Remark, MAX_REMARKS>,
-    notes: Capped<Remark, MAX_REMARKS>,
+    problems: Capped<Problem>,
+    warnings: Capped<Remark>,
+    notes: Capped<Remark>,
 }
 
 impl<'a> Collector<'a> {
@@ -60,12 +59,8 @@ impl<'a> Collector<'a> {
         if let Some(label) = &source.label {
             self.label(label);
         }
-        for Placed {
-            text,
-            place,
-            excerpt,
-        } in source.entries.iter().cloned()
-        {
+        for entry in source.entries.iter().cloned() {
+            let (text, place, excerpt) = (entry.text, entry.place, entry.excerpt);
             match Entry::parse(&text) {
                 Ok(Entry::Rule(rule)) if deny => self.rule(rule.into_deny(), place),
                 Ok(Entry::Rule(rule)) => self.rule(rule, place),
@@ -145,13 +140,10 @@ impl<'a> Collector<'a> {
                 .problems
                 .push(sources::refused(FileError::TooManyRules, place));
         }
+        let about = |text| format!("{place}: {rule}: {text}");
         match rule.remark() {
-            Some(Remark::Warning(text)) => self
-                .warnings
-                .push(Remark::Warning(format!("{place}: {rule}: {text}"))),
-            Some(Remark::Note(text)) => self
-                .notes
-                .push(Remark::Note(format!("{place}: {rule}: {text}"))),
+            Some(Remark::Warning(text)) => self.warnings.push(Remark::Warning(about(text))),
+            Some(Remark::Note(text)) => self.notes.push(Remark::Note(about(text))),
             None => {}
         }
         self.rules.push(rule);
@@ -208,31 +200,25 @@ impl<'a> Collector<'a> {
     }
 }
 
-/// Keeps the first `MAX` items, and counts the others.
-struct Capped<T, const MAX: usize> {
-    kept: Vec<T>,
-    dropped: usize,
-}
+/// Keeps the first `MAX_SHOWN` items, and counts the others.
+struct Capped<T>(Vec<T>, usize);
 
-impl<T, const MAX: usize> Default for Capped<T, MAX> {
+impl<T> Default for Capped<T> {
     fn default() -> Self {
-        Self {
-            kept: Vec::new(),
-            dropped: 0,
-        }
+        Self(Vec::new(), 0)
     }
 }
 
-impl<T, const MAX: usize> Capped<T, MAX> {
+impl<T> Capped<T> {
     fn push(&mut self, item: T) {
-        match self.kept.len() < MAX {
-            true => self.kept.push(item),
-            false => self.dropped += 1,
+        match self.0.len() < MAX_SHOWN {
+            true => self.0.push(item),
+            false => self.1 += 1,
         }
     }
 
     fn take(&mut self, summary: impl FnOnce(usize) -> T) -> Vec<T> {
-        let Self { mut kept, dropped } = std::mem::take(self);
+        let Self(mut kept, dropped) = std::mem::take(self);
         kept.extend((dropped > 0).then(|| summary(dropped)));
         kept
     }

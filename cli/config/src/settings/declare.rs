@@ -1,45 +1,28 @@
 //! The parts that a setting is declared with, in `table.rs`.
 
-use std::collections::BTreeMap;
-
 use super::Settings;
 use super::agentfile::{Reader, Shape};
 use super::flags::Given;
-use super::grants::{Grader, Trust};
 use crate::problem::Problem;
 use crate::yaml::Node;
 
 type FromKey<T> = Box<dyn Fn(&mut Reader<'_>, &Node) -> T + Send + Sync>;
 type FromFlag<T> = Box<dyn Fn(&mut Given<'_>) -> T + Send + Sync>;
 type Parse<T> = fn(&str) -> Result<T, Problem>;
-type Merge = Box<dyn Fn(&mut Settings, &Settings) + Send + Sync>;
 type Check = Box<dyn Fn(&str) -> Result<(), Problem> + Send + Sync>;
 
-/// One entry of the table, whose field in `Settings` is a `T`.
-pub struct Declared<T> {
-    pub written: Vec<Written<T>>,
-    /// Joins a later layer's value to the earlier ones.
-    pub merge: fn(&mut T, T),
-    /// What it means for trust when a project's file sets it.
-    pub trust: Trust<T>,
-}
-
-/// An entry with its type put away, so that all of them fit in one list.
+/// One entry of the table, with its type put away so that all of them fit in one list.
 pub struct Setting {
-    pub name: &'static str,
     pub keys: Vec<Key>,
     pub flags: Vec<(Flag, FromFlag<()>)>,
-    pub merge: Merge,
-    pub grade: Box<dyn Fn(&mut Grader<'_>) + Send + Sync>,
-    pub is_given: Box<dyn Fn(&Settings) -> bool + Send + Sync>,
 }
 
-pub struct Key {
+pub struct Key<T = ()> {
     /// With a dot after its section, if it has one.
     pub path: &'static str,
     pub shape: Shape,
     pub about: &'static str,
-    pub read: FromKey<()>,
+    pub read: FromKey<T>,
 }
 
 /// All that a command-line parser has to know of a flag.
@@ -83,37 +66,14 @@ pub enum Takes {
 
 /// A key, a flag or both, and how their text becomes a `T`.
 pub struct Written<T> {
-    shape: Shape,
-    from_key: FromKey<T>,
+    key: Key<T>,
     from_flag: Option<FromFlag<T>>,
-    key: Option<(&'static str, &'static str)>,
     flag: Flag,
 }
 
 /// The type of a field: an `Option`, which leaves `None` to the earlier layers, or a collection.
-pub trait Field: Clone + Default + Send + Sync + 'static {
-    const REPEATS: bool = true;
-    fn is_given(&self) -> bool;
-}
-
-impl<T: Clone + Send + Sync + 'static> Field for Option<T> {
-    const REPEATS: bool = false;
-    fn is_given(&self) -> bool {
-        self.is_some()
-    }
-}
-
-impl<T: Clone + Send + Sync + 'static> Field for Vec<T> {
-    fn is_given(&self) -> bool {
-        !self.is_empty()
-    }
-}
-
-impl Field for BTreeMap<String, String> {
-    fn is_given(&self) -> bool {
-        !self.is_empty()
-    }
-}
+pub trait Field: Clone + Send + Sync + 'static {}
+impl<T: Clone + Send + Sync + 'static> Field for T {}
 
 pub fn later_wins<T>(earlier: &mut Option<T>, later: Option<T>) {
     *earlier = later.or(earlier.take());
@@ -136,11 +96,15 @@ pub fn custom<T: Field>(
     shape: Shape,
     read: impl Fn(&mut Reader<'_>, &Node) -> T + Send + Sync + 'static,
 ) -> Written<T> {
+    let (path, about, read) = ("", "", Box::new(read));
     Written {
-        shape,
-        from_key: Box::new(read),
+        key: Key {
+            path,
+            shape,
+            about,
+            read,
+        },
         from_flag: None,
-        key: None,
         flag: Flag::default(),
     }
 }
@@ -150,7 +114,7 @@ pub fn boolean() -> Written<Option<bool>> {
 }
 
 /// One value, which `parse` reads for the key and the flag alike.
-pub fn one<T: Clone + Send + Sync + 'static>(shape: Shape, parse: Parse<T>) -> Written<Option<T>> {
+pub fn one<T: Field>(shape: Shape, parse: Parse<T>) -> Written<Option<T>> {
     custom(shape, move |reader, node| reader.parsed(node, parse))
         .or_flag(checked(parse), move |flag| flag.parsed(parse).pop())
 }
@@ -163,7 +127,6 @@ pub fn many<I: 'static, T: Field>(
 ) -> Written<T> {
     custom(shape, move |reader, node| gather(reader.each(node, parse)))
         .or_flag(checked(parse), move |flag| gather(flag.parsed(parse)))
-        .with(|flag| flag.repeats = true)
 }
 
 /// Each word, with its value and its help.
@@ -172,16 +135,10 @@ pub fn choice<T: Copy + Send + Sync>(
 ) -> Written<Option<T>> {
     let words: Vec<_> = all.iter().map(|it| it.0).collect();
     let takes = Takes::OneOf(all.iter().map(|it| (it.0, it.2)).collect());
-    custom(Shape::OneOf(words.clone()), move |reader, node| {
-        Some(all[reader.choice(node, &words)?].1)
-    })
-    .or_flag(takes, move |flag| {
-        Some(
-            all.iter()
-                .find(|it| flag.values.last().is_some_and(|word| word == it.0))?
-                .1,
-        )
-    })
+    let shape = Shape::OneOf(words.clone());
+    let find = move |word: &std::ffi::OsString| all.iter().find(|it| word == it.0);
+    custom(shape, move |r, node| Some(all[r.choice(node, &words)?].1))
+        .or_flag(takes, move |flag| Some(find(flag.values.last()?)?.1))
 }
 
 pub fn checked<T: 'static>(parse: Parse<T>) -> Takes {
@@ -194,24 +151,22 @@ impl<T: Field> Written<T> {
         takes: Takes,
         read: impl Fn(&mut Given<'_>) -> T + Send + Sync + 'static,
     ) -> Self {
-        (self.flag.takes, self.flag.repeats) = (takes, T::REPEATS);
+        self.flag.takes = takes;
         self.from_flag = Some(Box::new(read));
         self
     }
 
     /// `about` goes into the JSON Schema.
     pub fn key(mut self, path: &'static str, about: &'static str) -> Self {
-        self.key = Some((path, about));
+        (self.key.path, self.key.about) = (path, about);
         self
     }
 
-    /// `usage` is the flag and the name of its value, as in `--allow RULE`.
+    /// `usage` is the flag and the name of its value, as in `--name NAME`, or `--allow RULE...` if it repeats.
     pub fn flag(mut self, section: Section, usage: &'static str, help: &'static str) -> Self {
-        assert!(
-            self.from_flag.is_some(),
-            "{usage} has a type that no flag takes"
-        );
-        (self.flag.name, self.flag.value_name) = usage.split_once(' ').unwrap_or((usage, ""));
+        let (name, value) = usage.split_once(' ').unwrap_or((usage, ""));
+        (self.flag.name, self.flag.value_name) = (name, value.trim_end_matches('.'));
+        self.flag.repeats = value.ends_with("...");
         (self.flag.section, self.flag.help) = (section, help);
         self
     }
@@ -234,74 +189,73 @@ impl<T: Field> Written<T> {
     }
 }
 
-impl<T: Field> Declared<T> {
-    pub fn at(
-        self,
-        name: &'static str,
-        get: fn(&Settings) -> &T,
-        field: fn(&mut Settings) -> &mut T,
-    ) -> Setting {
-        let Self {
-            written,
-            merge,
-            trust,
-        } = self;
+impl Setting {
+    pub fn new<T: Field>(written: Vec<Written<T>>, join: fn(&mut Settings, T)) -> Self {
         let (mut keys, mut flags) = (Vec::new(), Vec::new());
-        for Written {
-            shape,
-            from_key,
-            from_flag,
-            key,
-            flag,
-        } in written
-        {
-            let read: FromKey<()> = Box::new(move |reader, node| {
-                let value = from_key(reader, node);
-                merge(field(reader.settings()), value);
-            });
-            keys.extend(key.map(|(path, about)| Key {
+        for it in written {
+            let Key {
                 path,
                 shape,
                 about,
                 read,
-            }));
-            if let Some(from_flag) = from_flag.filter(|_| !flag.name.is_empty()) {
-                let read: FromFlag<()> = Box::new(move |given| {
-                    let value = from_flag(given);
-                    merge(field(&mut given.layer.settings), value);
+            } = it.key;
+            let read: FromKey<()> = Box::new(move |reader, node| {
+                let value = read(reader, node);
+                join(reader.settings(), value);
+            });
+            if !path.is_empty() {
+                keys.push(Key {
+                    path,
+                    shape,
+                    about,
+                    read,
                 });
-                flags.push((flag, read));
+            }
+            if !it.flag.name.is_empty() {
+                let read = it.from_flag.expect("a flag needs a type that has or_flag");
+                let read: FromFlag<()> = Box::new(move |given| {
+                    let value = read(given);
+                    join(&mut given.layer.settings, value);
+                });
+                flags.push((it.flag, read));
             }
         }
-        Setting {
-            name,
-            keys,
-            flags,
-            merge: Box::new(move |earlier, later| merge(field(earlier), get(later).clone())),
-            grade: Box::new(move |grader| trust(grader, get(grader.project), get(grader.user))),
-            is_given: Box::new(move |settings| get(settings).is_given()),
-        }
+        Self { keys, flags }
     }
 }
 
-/// Makes `Settings` and `TABLE` of entries `FIELD: TYPE [= DEFAULT] => { the fields of Declared }`.
-/// With a default, a method of the field's name gives the value in force.
+/// Makes `Settings` and `TABLE`. With a default, a method of the field's name gives the value in force.
 macro_rules! settings {
-    ($($(#[$doc:meta])* $field:ident: $outer:ident$(<$($inner:ty),+>)? $(= $default:expr)? => { $($declared:tt)* })+) => {
+    ($(
+        $(#[$doc:meta])* $field:ident: $outer:ident$(<$($inner:ty),+>)? $(= $default:expr)? => $($written:expr),+;
+        merge: $merge:expr, trust: $trust:expr;
+    )+) => {
         #[derive(Clone, Default)]
         pub struct Settings {
             $($(#[$doc])* pub $field: $outer$(<$($inner),+>)?,)+
         }
 
+        pub static TABLE: std::sync::LazyLock<Vec<Setting>> = std::sync::LazyLock::new(|| {
+            vec![$(Setting::new(vec![$($written),+], |it, value| join(&mut it.$field, value, $merge))),+]
+        });
+
         impl Settings {
             $(settings!(@default $field [$($($inner),+)?] $($default)?);)+
-        }
 
-        pub static TABLE: std::sync::LazyLock<Vec<Setting>> = std::sync::LazyLock::new(|| {
-            vec![$(
-                Declared::<$outer$(<$($inner),+>)?> { $($declared)* }.at(stringify!($field), |it| &it.$field, |it| &mut it.$field)
-            ),+]
-        });
+            /// The settings that some layer has set, each by the name of its field.
+            pub fn given(&self) -> impl Iterator<Item = &'static str> {
+                [$(self.$field.iter().next().map(|_| stringify!($field))),+].into_iter().flatten()
+            }
+
+            pub(super) fn merge(&mut self, later: &Self) {
+                $(join(&mut self.$field, later.$field.clone(), $merge);)+
+            }
+
+            pub(super) fn grade(&self, user: &Self, grader: &mut grants::Grader<'_>) {
+                $(let class: grants::Trust<$outer$(<$($inner),+>)?> = $trust;
+                class(grader, &self.$field, &user.$field);)+
+            }
+        }
     };
     (@default $field:ident $type:tt) => {};
     (@default $field:ident [$type:ty] $default:expr) => {
@@ -311,3 +265,8 @@ macro_rules! settings {
     };
 }
 pub(super) use settings;
+
+/// It gives a merge rule that is a closure its type.
+pub fn join<T>(earlier: &mut T, later: T, rule: fn(&mut T, T)) {
+    rule(earlier, later);
+}

@@ -15,8 +15,7 @@ use fence_core::secret::Binding;
 use fence_core::text::printable;
 use sha2::{Digest, Sha256};
 
-use super::table::BACKENDS;
-use super::{Settings, TABLE, Variable};
+use super::{Settings, Variable};
 use crate::files;
 use crate::paths::{Route, holds_home, shown};
 use crate::trust::Reach::{self, Beyond, HandsOver, Within};
@@ -31,9 +30,9 @@ pub type Trust<T> = Box<dyn Fn(&mut Grader<'_>, &T, &T) + Send + Sync>;
 
 pub struct Grader<'a> {
     grants: Grants,
-    pub project: &'a Settings,
+    project: &'a Settings,
     /// To undo one of the user's own defaults reaches beyond what they allowed.
-    pub user: &'a Settings,
+    user: &'a Settings,
     rules: &'a HashSet<Rule>,
     dir: &'a Path,
 }
@@ -48,9 +47,7 @@ impl Settings {
             rules,
             dir,
         };
-        TABLE
-            .iter()
-            .for_each(|setting| (setting.grade)(&mut grader));
+        self.grade(user, &mut grader);
         grader.grants
     }
 }
@@ -103,9 +100,9 @@ pub fn limit<T: PartialOrd + Copy + 'static>(
 ) -> Trust<Option<T>> {
     Box::new(move |it, project, _| match *project {
         Some(asked) if usual(it.user).is_some_and(|usual| asked > usual) => {
-            it.grant(Beyond, format_args!("raise {name} to {}", show(asked)))
+            it.grant(Beyond, format!("raise {name} to {}", show(asked)))
         }
-        Some(asked) => it.restrict(format_args!("cap {name} at {}", show(asked))),
+        Some(asked) => it.restrict(format!("cap {name} at {}", show(asked))),
         None => {}
     })
 }
@@ -146,10 +143,7 @@ pub fn hash<'a>(parts: impl IntoIterator<Item = &'a [u8]>) -> String {
 pub fn rules(it: &mut Grader<'_>) {
     for rule in it.rules {
         if rule.is_deny() {
-            it.restrict(format_args!(
-                "deny {}",
-                rule.to_string().trim_start_matches('!')
-            ));
+            it.restrict(format!("deny {}", rule.to_string().trim_start_matches('!')));
             continue;
         }
         let beyond = match rule.host() {
@@ -162,10 +156,10 @@ pub fn rules(it: &mut Grader<'_>) {
             // It goes around the user's proxy, and carries no name to check.
             _ => rule.scheme() == Scheme::Udp,
         };
-        it.grant(beyond_if(beyond), format_args!("allow {rule}"));
+        it.grant(beyond_if(beyond), format!("allow {rule}"));
         // Without its last such rule, an inspected host takes every request.
         if let Some(host) = rule.request().and_then(|_| Inspected::of(rule)) {
-            it.restrict(format_args!("only listed requests to {host}"));
+            it.restrict(format!("only listed requests to {host}"));
         }
     }
 }
@@ -186,22 +180,19 @@ pub fn inspection(it: &mut Grader<'_>) {
     for host in it.project.inspected() {
         // Another port of a host could be a way around the user's rules for it.
         let beyond = host.name.labels().count() == 1 || host.port != 443;
-        it.grant(beyond_if(beyond), format_args!("allow and inspect {host}"));
-        it.restrict(format_args!("inspect {host}"));
+        it.grant(beyond_if(beyond), format!("allow and inspect {host}"));
+        it.restrict(format!("inspect {host}"));
     }
     for (Binding { variable, host }, _) in &it.project.secrets {
-        it.grant(
-            HandsOver,
-            format_args!("send the variable {variable} to {host}"),
-        );
-        it.restrict(format_args!("keep {variable} outside, for {host}"));
+        it.grant(HandsOver, format!("send the variable {variable} to {host}"));
+        it.restrict(format!("keep {variable} outside, for {host}"));
     }
 }
 
 pub fn proxy(it: &mut Grader<'_>) {
     match &it.project.proxy {
         Some(ProxyChoice::Named(proxy)) => {
-            it.grant(Beyond, format_args!("go out through the proxy {proxy}"))
+            it.grant(Beyond, format!("go out through the proxy {proxy}"))
         }
         Some(ProxyChoice::None) => it.grant(Beyond, "go around your proxy"),
         Some(ProxyChoice::Host) if it.user.proxy.is_some() => {
@@ -216,7 +207,7 @@ pub fn dns(it: &mut Grader<'_>) {
         it.grant(Beyond, "ask the host's resolver");
     }
     for addr in it.project.dns.iter().flatten() {
-        it.grant(Beyond, format_args!("ask the resolver {addr}"));
+        it.grant(Beyond, format!("ask the resolver {addr}"));
     }
 }
 
@@ -232,23 +223,20 @@ pub fn workspace(it: &mut Grader<'_>) {
     // The user's globs start at the workspace, and would miss their files from another one.
     let unhides = path != dir && !it.user.redact.is_empty();
     if !path.starts_with(dir) || holds_home(path) || overrides || unhides {
-        it.grant(HandsOver, format_args!("workspace {}", shown(path)));
+        it.grant(HandsOver, format!("workspace {}", shown(path)));
     } else if path != dir {
-        it.grant(Within, format_args!("workspace {}", shown(path)));
+        it.grant(Within, format!("workspace {}", shown(path)));
     }
     // Without the key, the project's own directory would be the workspace.
     if !dir.starts_with(path) {
-        it.restrict(format_args!("no workspace but {}", shown(path)));
+        it.restrict(format!("no workspace but {}", shown(path)));
     }
 }
 
 pub fn mount_point(it: &mut Grader<'_>) {
     let point = it.project.mount_point();
     if point != Path::new(WORKSPACE) {
-        it.grant(
-            Within,
-            format_args!("show the workspace at {}", shown(&point)),
-        );
+        it.grant(Within, format!("show the workspace at {}", shown(&point)));
     }
 }
 
@@ -258,14 +246,14 @@ pub fn redact(it: &mut Grader<'_>) {
     let base = it.project.workspace.as_ref().filter(|path| *path != it.dir);
     let base = base.map_or(String::new(), |path| format!(" in {}", shown(path)));
     for glob in globs.iter().filter(|glob| !glob.starts_with('!')) {
-        it.restrict(format_args!("redact {glob}{base}"));
+        it.restrict(format!("redact {glob}{base}"));
     }
     // The last match wins, so with an exception the order counts.
     if globs.iter().any(|glob| glob.starts_with('!')) {
         let reach = beyond_if(!it.user.redact.is_empty());
         it.grant(
             reach,
-            format_args!("make exceptions to redact ({})", globs.join(" ")),
+            format!("make exceptions to redact ({})", globs.join(" ")),
         );
     }
 }
@@ -292,9 +280,7 @@ pub fn home(it: &mut Grader<'_>) {
         [it.project, it.user].map(|layer| layer.home.as_ref().map(|home| *home == Home::Ephemeral));
     restricts(true, "ephemeral home", "keep the home")(it, &project, &user);
     match (&it.project.home, &it.user.home) {
-        (Some(Home::Shared(name)), _) => {
-            it.grant(HandsOver, format_args!("use the shared home {name}"))
-        }
+        (Some(Home::Shared(name)), _) => it.grant(HandsOver, format!("use the shared home {name}")),
         (Some(Home::Kept), Some(Home::Shared(_))) => it.restrict("no shared home"),
         _ => {}
     }
@@ -318,8 +304,8 @@ pub fn variables(it: &mut Grader<'_>) {
     for (name, value) in set {
         let (name, value) = (name.display(), hash([value.as_bytes()]));
         // It may be what keeps a value of the host's from being passed.
-        it.restrict(format_args!("a fixed value for {name}"));
-        it.grant(Within, format_args!("set {name} ({value})"));
+        it.restrict(format!("a fixed value for {name}"));
+        it.grant(Within, format!("set {name} ({value})"));
     }
 }
 
@@ -332,19 +318,18 @@ pub fn command(it: &mut Grader<'_>) {
             .flatten()
             .next()
             .map_or("the agent", String::as_str);
-        it.grant(Within, format_args!("run {program} ({words})"));
+        it.grant(Within, format!("run {program} ({words})"));
     }
 }
 
 pub fn backend(it: &mut Grader<'_>) {
-    let own = it.user.backend();
-    let chosen = BACKENDS
-        .iter()
-        .find(|known| Some(known.1) == it.project.backend);
-    if let Some((name, backend, _)) = chosen.filter(|known| known.1 != own) {
-        let overrides = own != BackendChoice::Auto
-            || *backend == BackendChoice::Native && it.user.names_an_image();
-        it.grant(beyond_if(overrides), format_args!("use the backend {name}"));
+    let (own, asked) = (it.user.backend(), it.project.backend);
+    for (name, backend, _) in BackendChoice::ALL {
+        if asked == Some(backend) && backend != own {
+            let drops_image = backend == BackendChoice::Native && it.user.names_an_image();
+            let reach = beyond_if(own != BackendChoice::Auto || drops_image);
+            it.grant(reach, format!("use the backend {name}"));
+        }
     }
 }
 
@@ -357,7 +342,7 @@ pub fn keep(it: &mut Grader<'_>) {
 /// Other programs act on a container's labels.
 pub fn labels(it: &mut Grader<'_>) {
     for (key, value) in &it.project.labels {
-        it.grant(Within, format_args!("label {key}={value}"));
+        it.grant(Within, format!("label {key}={value}"));
     }
 }
 
@@ -370,7 +355,7 @@ pub fn seccomp(it: &mut Grader<'_>) {
             let content = hash([&*files::within(Path::new("/"), path).unwrap_or_default()]);
             it.grant(
                 Beyond,
-                format_args!("use the seccomp profile {} ({content})", shown(path)),
+                format!("use the seccomp profile {} ({content})", shown(path)),
             );
         }
         (Some(Seccomp::Default), Seccomp::Unconfined) => it.restrict("filter system calls"),

@@ -84,14 +84,6 @@ impl Settings {
         }
     }
 
-    /// The settings that some layer has set, each by the name of its field.
-    pub fn given(&self) -> impl Iterator<Item = &'static str> {
-        TABLE
-            .iter()
-            .filter(|it| (it.is_given)(self))
-            .map(|it| it.name)
-    }
-
     /// Each setting merges by its own rule, after `later` has dropped what it contradicts.
     pub fn add(&mut self, later: &Self) {
         if later.image.is_some() || later.backend == Some(BackendChoice::Native) {
@@ -107,18 +99,7 @@ impl Settings {
         if later.command.is_some() {
             self.args = None;
         }
-        TABLE
-            .iter()
-            .for_each(|setting| (setting.merge)(self, later));
-    }
-}
-
-impl From<Settings> for Layer {
-    fn from(settings: Settings) -> Self {
-        Self {
-            settings,
-            ..Self::default()
-        }
+        self.merge(later);
     }
 }
 

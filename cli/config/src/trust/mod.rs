@@ -154,30 +154,20 @@ pub fn agree(project: &Path, grants: &Grants) -> Result<String, Failure> {
     })
 }
 
-/// Trusts a change that fence itself made, and nothing else that the files hold.
-/// Work `after` out from the text that was written: by the time that the file is
-/// read again, a live sandbox may have added to it.
-pub fn amend(project: &Path, before: &Grants, after: &Grants) -> Result<(), Failure> {
+/// Trusts what fence itself has added to files that granted `before`, and nothing else that they hold.
+pub fn amend(project: &Path, before: &Grants, added: &Grants) -> Result<(), Failure> {
     let store = Store::lock()?;
     match store.read(project)? {
         // It stays so until the user has seen everything.
         Known::Damaged => Ok(()),
-        known => store.write(project, &amended(known.baseline(before), before, after)),
+        known => store.write(project, &amended(known.baseline(before), added)),
     }
 }
 
-fn amended(mut baseline: Baseline, before: &Grants, after: &Grants) -> Baseline {
-    let apply = |set: &mut BTreeSet<String>, old: &BTreeSet<String>, new: &BTreeSet<String>| {
-        set.retain(|text| new.contains(text) || !old.contains(text));
-        set.extend(new.difference(old).cloned());
-    };
-    let (old, new) = (before.all(), after.all());
-    apply(&mut baseline.granted, &old.granted, &new.granted);
-    apply(
-        &mut baseline.restrictions,
-        &old.restrictions,
-        &new.restrictions,
-    );
+fn amended(mut baseline: Baseline, added: &Grants) -> Baseline {
+    let added = added.all();
+    baseline.granted.extend(added.granted);
+    baseline.restrictions.extend(added.restrictions);
     baseline
 }
 
@@ -247,10 +237,9 @@ mod tests {
     #[test]
     fn an_amendment_leaves_out_what_was_slipped_in_before_it() {
         let trusted = grants(&["allow a"], &["deny x", "deny y"]).all();
-        let before = grants(&["allow a", "allow slipped"], &["deny y"]);
-        let after = grants(&["allow a", "allow slipped", "allow b"], &[]);
+        let after = grants(&["allow a", "allow slipped", "allow b"], &["deny y"]);
         assert_eq!(
-            after.past(&amended(trusted, &before, &after)),
+            after.past(&amended(trusted, &grants(&["allow b"], &[]))),
             ["  + allow slipped", "  - no longer: deny x"]
         );
     }
@@ -259,7 +248,12 @@ mod tests {
     fn an_amendment_on_first_sight_trusts_only_what_first_sight_would() {
         let before = grants(&["allow a", "mount /"], &[]);
         let after = grants(&["allow a", "mount /", "mount /data"], &[]);
-        let left = |known: Known| after.past(&amended(known.baseline(&before), &before, &after));
+        let left = |known: Known| {
+            after.past(&amended(
+                known.baseline(&before),
+                &grants(&["mount /data"], &[]),
+            ))
+        };
         assert_eq!(left(Known::Unseen), ["  ! mount /"]);
         assert_eq!(left(Known::Exposed), ["  + allow a", "  ! mount /"]);
     }

@@ -18,8 +18,6 @@ use crate::paths::{self, Route};
 const VERSION: u64 = 1;
 /// Room for the largest policy.
 const MAX_RECORD: u64 = 256 << 20;
-/// Whoever could write one of these could have written the project's settings.
-const PROJECT_FILES: [&str; 3] = ["Agentfile", ".fence/allow", ".ai-sandbox/allow"];
 
 #[derive(Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Baseline {
@@ -79,7 +77,7 @@ impl Store {
     fn unseen(&self, project: &Path) -> Known {
         let marked = |path: &Path| self.file(path, "writable").exists();
         let exposed = |file: &&str| project.join(file).ancestors().any(marked);
-        match PROJECT_FILES.iter().any(exposed) {
+        match paths::POLICY_FILES.iter().any(exposed) {
             true => Known::Exposed,
             false => Known::Unseen,
         }
@@ -130,8 +128,8 @@ pub fn is_marked_writable(path: &Path) -> bool {
 
 fn file_in(dir: &Path, about: &Path, extension: &str) -> PathBuf {
     let hash = Sha256::digest(about.as_os_str().as_encoded_bytes());
-    let name: String = hash.iter().map(|byte| format!("{byte:02x}")).collect();
-    dir.join(name).with_extension(extension)
+    dir.join(data_encoding::HEXLOWER.encode(&hash))
+        .with_extension(extension)
 }
 
 fn real(path: &Path) -> Result<PathBuf, Failure> {

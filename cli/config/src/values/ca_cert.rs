@@ -36,46 +36,30 @@ pub struct CaCert {
 impl CaCert {
     pub fn parse(path: PathBuf, bytes: &[u8]) -> Result<Self, Problem> {
         let fix = "export the authority's certificate as PEM or DER";
-        let all = certificates(bytes)
-            .map_err(|cause| Problem::new(cause, fix).at(Place::File(show(&path))))?;
-        let pem = all.iter().map(|der| to_pem(der)).collect();
-        Ok(Self { path, pem })
-    }
-}
-
-#[derive(Debug, thiserror::Error)]
-enum Unreadable {
-    #[error("it is larger than 16 MiB")]
-    TooLarge,
-    #[error("it holds no certificate")]
-    Empty,
-    #[error("its certificate {0} is damaged")]
-    Damaged(usize),
-    #[error("a certificate in it is damaged")]
-    Skipped,
-}
-
-fn certificates(bytes: &[u8]) -> Result<Vec<CertificateDer<'static>>, Unreadable> {
-    if bytes.len() > fence_core::allowfile::MAX_BYTES {
-        return Err(Unreadable::TooLarge);
-    }
-    let is_valid = |der: &CertificateDer| RootCertStore::empty().add(der.clone()).is_ok();
-    let whole = CertificateDer::from(bytes.to_vec());
-    if bytes.first() == Some(&SEQUENCE) && is_valid(&whole) {
-        return Ok(vec![whole]);
-    }
-    // As it may be after Windows, or a paste from a wiki.
-    let text = fence_core::encoding::decode(bytes).unwrap_or_default();
-    let lines: Vec<_> = (text.split(['\r', '\n']).map(str::trim)).collect();
-    let text = lines.join("\n").replace("----------", "-----\n-----");
-    let read = CertificateDer::pem_slice_iter(text.as_bytes()).zip(1..);
-    let all: Vec<_> = read
-        .map(|(der, number)| (der.ok().filter(is_valid)).ok_or(Unreadable::Damaged(number)))
-        .collect::<Result<_, _>>()?;
-    match text.matches("BEGIN CERTIFICATE-").count() {
-        0 => Err(Unreadable::Empty),
-        begun if begun != all.len() => Err(Unreadable::Skipped),
-        _ => Ok(all),
+        let fail = |cause: &str| Problem::new(cause, fix).at(Place::File(show(&path)));
+        if bytes.len() > fence_core::allowfile::MAX_BYTES {
+            return Err(fail("it is larger than 16 MiB"));
+        }
+        let is_valid = |der: &CertificateDer| RootCertStore::empty().add(der.clone()).is_ok();
+        if bytes.first() == Some(&SEQUENCE) && is_valid(&bytes.into()) {
+            let pem = to_pem(bytes);
+            return Ok(Self { path, pem });
+        }
+        // As it may be after Windows, or a paste from a wiki.
+        let text = fence_core::encoding::decode(bytes).unwrap_or_default();
+        let lines: Vec<_> = (text.split(['\r', '\n']).map(str::trim)).collect();
+        let text = lines.join("\n").replace("----------", "-----\n-----");
+        let mut all = Vec::new();
+        for (der, number) in CertificateDer::pem_slice_iter(text.as_bytes()).zip(1..) {
+            let damaged = || fail(&format!("its certificate {number} is damaged"));
+            all.push(to_pem(&der.ok().filter(is_valid).ok_or_else(damaged)?));
+        }
+        let pem = all.concat();
+        match text.matches("BEGIN CERTIFICATE-").count() {
+            0 => Err(fail("it holds no certificate")),
+            begun if begun != all.len() => Err(fail("a certificate in it is damaged")),
+            _ => Ok(Self { path, pem }),
+        }
     }
 }
 

@@ -9,6 +9,7 @@ use std::net::{IpAddr, SocketAddr};
 use std::time::Duration;
 
 use fence_core::inspected::Inspected;
+use fence_core::secret::Binding;
 
 pub use self::ca_cert::{CaCert, TRUST_VARIABLES, certificates_in};
 pub use self::proxy::{ProxyChoice, is_proxy_variable};
@@ -74,64 +75,53 @@ fn decimal(text: &str) -> Option<f64> {
     text.parse().ok().filter(|_| plain)
 }
 
+/// The value, or a problem.
+fn or<T>(value: Option<T>, cause: &str, fix: &str) -> Result<T, Problem> {
+    value.ok_or_else(|| Problem::new(cause, fix))
+}
+
 pub fn cpus(text: &str) -> Result<f64, Problem> {
     let cpus = decimal(text.trim()).filter(|cpus| (MIN_CPUS..=MAX_CPUS).contains(cpus));
-    cpus.ok_or_else(|| {
-        Problem::new(
-            "it is not a number of cores",
-            format!("write {MIN_CPUS} or more, as in 2 or 0.5"),
-        )
-    })
+    let fix = format!("write {MIN_CPUS} or more, as in 2 or 0.5");
+    or(cpus, "it is not a number of cores", &fix)
 }
 
 pub fn pids(text: &str) -> Result<u64, Problem> {
-    let pids = text
-        .trim()
-        .parse()
-        .ok()
-        .filter(|pids| (1..=MAX_PIDS).contains(pids));
-    pids.ok_or_else(|| {
-        Problem::new(
-            "it is not a number of processes",
-            format!("write one from 1 to {MAX_PIDS}"),
-        )
-    })
+    let pids = text.trim().parse().ok();
+    let pids = pids.filter(|pids| (1..=MAX_PIDS).contains(pids));
+    let fix = format!("write one from 1 to {MAX_PIDS}");
+    or(pids, "it is not a number of processes", &fix)
 }
 
 /// A bare number is seconds.
 pub fn duration(text: &str) -> Result<Duration, Problem> {
-    let duration = match decimal(text.trim()) {
+    let time = match decimal(text.trim()) {
         Some(seconds) => Duration::try_from_secs_f64(seconds).ok(),
         // humantime would read 5M as five months.
         None => humantime::parse_duration(&text.trim().to_ascii_lowercase()).ok(),
     };
-    duration
-        .filter(|duration| !duration.is_zero() && *duration <= MAX_DURATION)
-        .ok_or_else(|| {
-            Problem::new(
-                "it is not a time between zero and a year",
-                "write one such as 90s, 10m or 1h30m",
-            )
-        })
+    let time = time.filter(|time| !time.is_zero() && *time <= MAX_DURATION);
+    let fix = "write one such as 90s, 10m or 1h30m";
+    or(time, "it is not a time between zero and a year", fix)
 }
 
 /// Resolvers give up on a look-up soon after two minutes.
 pub fn ask_timeout(text: &str) -> Result<Duration, Problem> {
-    Some(duration(text)?)
-        .filter(|wait| *wait <= Duration::from_secs(120))
-        .ok_or_else(|| Problem::new("a question can wait at most 2m", "write a shorter time"))
+    let wait = Some(duration(text)?).filter(|wait| *wait <= Duration::from_secs(120));
+    or(
+        wait,
+        "a question can wait at most 2m",
+        "write a shorter time",
+    )
 }
 
 /// `--secret $KEY@HOST` puts a value where the name belongs, and a name is shown and recorded.
-pub fn secret(text: &str) -> Result<fence_core::secret::Binding, Problem> {
-    let binding = fence_core::secret::Binding::parse(text).map_err(Problem::whole)?;
-    match std::env::vars_os().any(|(_, value)| value == *binding.variable) {
-        true if std::env::var_os(&binding.variable).is_none() => Err(Problem::new(
-            "a variable's value stands where its name belongs",
-            "drop the $",
-        )),
-        _ => Ok(binding),
-    }
+pub fn secret(text: &str) -> Result<Binding, Problem> {
+    let binding = Binding::parse(text).map_err(Problem::whole)?;
+    let is_value = std::env::vars_os().any(|(_, value)| value == *binding.variable);
+    let is_name = !is_value || std::env::var_os(&binding.variable).is_some();
+    let cause = "a variable's value stands where its name belongs";
+    or(is_name.then_some(binding), cause, "drop the $")
 }
 
 pub fn inspected(text: &str) -> Result<Inspected, Problem> {
@@ -142,87 +132,58 @@ pub fn resolver(text: &str) -> Result<IpAddr, Problem> {
     let text = text.trim();
     let with_port = text.parse::<SocketAddr>().ok().filter(|it| it.port() == 53);
     let addr = text.parse().ok().or(with_port.map(|it| it.ip()));
-    addr.ok_or_else(|| {
-        Problem::new(
-            "it is not a resolver's address on port 53",
-            "write one such as 10.0.0.53",
-        )
-    })
+    let fix = "write one such as 10.0.0.53";
+    or(addr, "it is not a resolver's address on port 53", fix)
 }
 
-fn is_word(text: &str, also: &str, most: usize) -> bool {
-    text.len() <= most
-        && text.starts_with(|c: char| c.is_ascii_alphanumeric())
-        && text
-            .chars()
-            .all(|c| c.is_ascii_alphanumeric() || also.contains(c))
+/// The text, if it starts with a letter or a digit, and has nothing else but `also`.
+fn word(text: &str, also: &str, most: usize) -> Option<String> {
+    let fits = |c: char| c.is_ascii_alphanumeric() || also.contains(c);
+    let starts_well = text.starts_with(|c: char| c.is_ascii_alphanumeric());
+    (text.len() <= most && starts_well && text.chars().all(fits)).then(|| text.to_owned())
 }
 
 /// Of a run, a shared home or a profile. It is safe as a file's name.
 pub fn name(text: &str) -> Result<String, Problem> {
-    match is_word(text, "._-", MAX_NAME) {
-        true => Ok(text.to_owned()),
-        false => Err(Problem::new(
-            "it is not a name",
-            format!(
-                "use up to {MAX_NAME} letters, digits, dots, dashes and underscores, and start with a letter or digit"
-            ),
-        )),
-    }
+    let fix = format!(
+        "use up to {MAX_NAME} letters, digits, dots, dashes and underscores, and start with a letter or digit"
+    );
+    or(word(text, "._-", MAX_NAME), "it is not a name", &fix)
 }
 
 pub fn image(text: &str) -> Result<String, Problem> {
-    match is_word(text, "._-/:@", MAX_IMAGE) {
-        true => Ok(text.to_owned()),
-        false => Err(Problem::new(
-            "it is not an image's name",
-            "write one such as ubuntu:24.04",
-        )),
-    }
+    let (cause, fix) = (
+        "it is not an image's name",
+        "write one such as ubuntu:24.04",
+    );
+    or(word(text, "._-/:@", MAX_IMAGE), cause, fix)
 }
 
 /// Parted by commas or spaces. None can pass for an option, or mean anything to a shell.
 pub fn packages(text: &str) -> Result<Vec<String>, Problem> {
     let words = text.split(|c: char| c == ',' || c.is_whitespace());
-    let packages: Vec<String> = words
-        .filter(|word| !word.is_empty())
-        .map(str::to_owned)
-        .collect();
-    match !packages.is_empty()
-        && packages
-            .iter()
-            .all(|word| is_word(word, "._+-:=~/@", MAX_IMAGE))
-    {
-        true => Ok(packages),
-        false => Err(Problem::new(
-            "it is not a package's name",
-            "write one such as ripgrep, or use a build script",
-        )),
-    }
+    let words = words.filter(|word| !word.is_empty());
+    let all: Option<Vec<_>> = words.map(|it| word(it, "._+-:=~/@", MAX_IMAGE)).collect();
+    let all = all.filter(|all| !all.is_empty());
+    let fix = "write one such as ripgrep, or use a build script";
+    or(all, "it is not a package's name", fix)
 }
 
 pub fn label(text: &str) -> Result<(String, String), Problem> {
     let (key, value) = text.split_once('=').unwrap_or((text, ""));
-    if !is_word(key, "._-/", MAX_LABEL) {
-        return Err(Problem::new(
-            "it is not a label",
-            "write KEY=VALUE, with letters, digits and . _ - / in the key",
-        ));
-    }
+    let fix = "write KEY=VALUE, with letters, digits and . _ - / in the key";
+    let key = or(word(key, "._-/", MAX_LABEL), "it is not a label", fix)?;
     // `clean` and `ps` go by these.
-    if key == "fence" || key.starts_with("fence.") {
-        return Err(Problem::new(
-            "labels under fence. are fence's own",
-            "choose another key",
-        ));
-    }
-    if value.len() > MAX_LABEL || value.contains(char::is_control) {
-        return Err(Problem::new(
-            "the label's value is not one short line",
-            format!("keep it within {MAX_LABEL} bytes"),
-        ));
-    }
-    Ok((key.to_owned(), value.to_owned()))
+    let key = Some(key).filter(|key| key != "fence" && !key.starts_with("fence."));
+    let key = or(
+        key,
+        "labels under fence. are fence's own",
+        "choose another key",
+    )?;
+    let is_short = value.len() <= MAX_LABEL && !value.contains(char::is_control);
+    let label = is_short.then(|| (key, value.to_owned()));
+    let fix = format!("keep it within {MAX_LABEL} bytes");
+    or(label, "the label's value is not one short line", &fix)
 }
 
 #[cfg(test)]

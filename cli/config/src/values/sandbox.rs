@@ -31,6 +31,19 @@ pub enum BackendChoice {
     Podman,
 }
 
+impl BackendChoice {
+    /// Each with its word and its help.
+    pub const ALL: [(&str, Self, &str); 4] = [
+        ("auto", Self::Auto, AUTO),
+        ("native", Self::Native, "Namespaces, with the host's tools"),
+        ("docker", Self::Docker, "A Docker container"),
+        ("podman", Self::Podman, "A rootless Podman container"),
+    ];
+}
+
+const AUTO: &str =
+    "A container if an image, a build script or packages are asked for, and native otherwise";
+
 #[derive(Clone, PartialEq, Eq)]
 pub enum Seccomp {
     Default,
