@@ -7,10 +7,9 @@ use std::path::PathBuf;
 
 use fence_config::failure::Failure;
 use fence_config::resolve::{AgentFlags, Request};
-use fence_config::settings::Flag;
 use fence_runtime::messages;
 
-pub use self::settings::{Selection, SettingFlags};
+pub(crate) use self::settings::{Selection, SettingFlags, selection};
 use crate::probe;
 
 #[derive(clap::Args)]
@@ -92,13 +91,7 @@ pub struct Print {
     pub print_containerfile: bool,
 }
 
-struct Every;
-
-impl Selection for Every {
-    fn has(_: &Flag) -> bool {
-        true
-    }
-}
+selection!(Every, |_| true, |arg| arg);
 
 impl RunArgs {
     /// Whether a flag asks to print something and run nothing.

@@ -12,14 +12,22 @@ use fence_config::paths;
 use fence_config::resolve::Request;
 use fence_config::settings::{self, Flag, Section, Takes};
 
-/// Which of the flags a verb takes.
+/// Which of the flags a verb takes, and what it changes in each. `selection!` declares one.
 pub trait Selection {
-    fn has(flag: &Flag) -> bool;
-
-    fn adapt(arg: Arg) -> Arg {
-        arg
-    }
+    const HAS: fn(&Flag) -> bool;
+    const ADAPT: fn(Arg) -> Arg;
 }
+
+macro_rules! selection {
+    ($name:ident, $has:expr, $adapt:expr) => {
+        struct $name;
+        impl $crate::args::Selection for $name {
+            const HAS: fn(&fence_config::settings::Flag) -> bool = $has;
+            const ADAPT: fn(clap::Arg) -> clap::Arg = $adapt;
+        }
+    };
+}
+pub(crate) use selection;
 
 /// The values of those that were given, by name. A switch has none.
 pub struct SettingFlags<S>(HashMap<&'static str, Vec<OsString>>, PhantomData<S>);
@@ -80,9 +88,9 @@ fn arg(flag: &'static Flag) -> Arg {
 
 impl<S: Selection> clap::Args for SettingFlags<S> {
     fn augment_args(command: Command) -> Command {
-        let mut flags: Vec<_> = settings::all_flags().filter(|flag| S::has(flag)).collect();
+        let mut flags: Vec<_> = settings::all_flags().filter(|flag| S::HAS(flag)).collect();
         flags.sort_by_key(|flag| (flag.section, flag.name));
-        command.args(flags.into_iter().map(arg).map(S::adapt))
+        command.args(flags.into_iter().map(arg).map(S::ADAPT))
     }
 
     fn augment_args_for_update(command: Command) -> Command {
@@ -93,7 +101,7 @@ impl<S: Selection> clap::Args for SettingFlags<S> {
 impl<S: Selection> clap::FromArgMatches for SettingFlags<S> {
     fn from_arg_matches(matches: &ArgMatches) -> Result<Self, clap::Error> {
         let given = settings::all_flags()
-            .filter(|flag| S::has(flag))
+            .filter(|flag| S::HAS(flag))
             .filter_map(|flag| {
                 let values = match flag.takes {
                     Takes::Nothing => matches.get_flag(flag.name).then(Vec::new)?,

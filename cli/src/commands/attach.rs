@@ -1,12 +1,12 @@
 //! `fence attach`.
 
 use fence_config::failure::Failure;
-use fence_config::settings::{Flag, Section};
+use fence_config::settings::Section;
 use fence_runtime::backend::attached::attach::{self, AttachedSandbox};
 use fence_runtime::{messages, supervisor};
 
 use super::attached;
-use crate::args::{ProjectFiles, Selection, SettingFlags};
+use crate::args::{ProjectFiles, SettingFlags, selection};
 use crate::resolve::{self, Request};
 
 #[derive(clap::Args)]
@@ -34,13 +34,11 @@ pub struct Args {
     settings: SettingFlags<AttachFlags>,
 }
 
-struct AttachFlags;
-
-impl Selection for AttachFlags {
-    fn has(flag: &Flag) -> bool {
-        flag.section == Section::Network || flag.name == "--name"
-    }
-}
+selection!(
+    AttachFlags,
+    |flag| flag.section == Section::Network || flag.name == "--name",
+    |arg| arg
+);
 
 pub fn run(args: Args) -> Result<u8, Failure> {
     let target = args.target.find()?;

@@ -7,11 +7,10 @@ use fence_config::failure::Failure;
 use fence_config::paths::shown;
 use fence_config::profiles;
 use fence_config::rules::RuleList;
-use fence_config::settings::Flag;
 use fence_config::spec::Home;
 use fence_runtime::{messages, supervisor};
 
-use crate::args::{Selection, SettingFlags};
+use crate::args::{SettingFlags, selection};
 use crate::resolve::{self, Mode, Request};
 
 #[derive(clap::Args)]
@@ -22,17 +21,11 @@ pub struct Args {
     settings: SettingFlags<LoginFlags>,
 }
 
-struct LoginFlags;
-
-impl Selection for LoginFlags {
-    fn has(flag: &Flag) -> bool {
-        ["--allow", "--backend"].contains(&flag.name)
-    }
-
-    fn adapt(arg: clap::Arg) -> clap::Arg {
-        arg.help_heading(None)
-    }
-}
+selection!(
+    LoginFlags,
+    |flag| ["--allow", "--backend"].contains(&flag.name),
+    |arg| arg.help_heading(None)
+);
 
 pub fn run(args: Args) -> Result<u8, Failure> {
     let agent = profiles::find(&args.profile)?;

@@ -7,13 +7,12 @@ use fence_config::failure::Failure;
 use fence_config::learned::{self, Preset, State};
 use fence_config::paths::{self, shown};
 use fence_config::rules::presets;
-use fence_config::settings::Flag;
 use fence_config::{files, values};
 use fence_core::text::printable;
 use fence_presets::probes::{self, Probe};
 use fence_runtime::messages;
 
-use crate::args::{Selection, SettingFlags};
+use crate::args::{SettingFlags, selection};
 use crate::probe;
 use crate::resolve::{self, Mode, Request, Resolved};
 use crate::ui::{output, table};
@@ -35,25 +34,17 @@ pub struct Args {
     settings: SettingFlags<SandboxFlags>,
 }
 
-struct SandboxFlags;
-
-impl Selection for SandboxFlags {
-    fn has(flag: &Flag) -> bool {
-        [
-            "--backend",
-            "--image",
-            "--base-image",
-            "--install",
-            "--profile",
-        ]
-        .contains(&flag.name)
-    }
-
-    fn adapt(arg: clap::Arg) -> clap::Arg {
-        arg.global(true)
-            .help_heading("The sandbox that learned presets are for, if not the project's")
-    }
-}
+const FLAGS: [&str; 5] = [
+    "--backend",
+    "--image",
+    "--base-image",
+    "--install",
+    "--profile",
+];
+const HEADING: &str = "The sandbox that learned presets are for, if not the project's";
+selection!(SandboxFlags, |flag| FLAGS.contains(&flag.name), |arg| {
+    arg.global(true).help_heading(HEADING)
+});
 
 #[derive(clap::Subcommand)]
 enum Action {

@@ -3,13 +3,13 @@
 use std::path::PathBuf;
 
 use fence_config::failure::Failure;
-use fence_config::settings::{Flag, Section};
+use fence_config::settings::Section;
 use fence_runtime::backend::attached::netns_helper;
 use fence_runtime::backend::attached::sidecar::{self, Sidecar};
 use fence_runtime::{state, supervisor};
 
 use super::attached;
-use crate::args::{Selection, SettingFlags};
+use crate::args::{SettingFlags, selection};
 use crate::resolve::{self, Request};
 
 const NOT_READY: u8 = 1;
@@ -40,13 +40,11 @@ pub struct Args {
     settings: SettingFlags<NetworkFlags>,
 }
 
-struct NetworkFlags;
-
-impl Selection for NetworkFlags {
-    fn has(flag: &Flag) -> bool {
-        flag.section == Section::Network
-    }
-}
+selection!(
+    NetworkFlags,
+    |flag| flag.section == Section::Network,
+    |arg| arg
+);
 
 pub fn run(args: Args) -> Result<u8, Failure> {
     if let Some(socket) = args.keeper {

@@ -5,10 +5,10 @@ mod explain;
 use std::path::PathBuf;
 
 use fence_config::failure::Failure;
-use fence_config::settings::{Flag, agentfile};
+use fence_config::settings::agentfile;
 use fence_runtime::messages;
 
-use crate::args::{Selection, SettingFlags};
+use crate::args::{SettingFlags, selection};
 use crate::resolve::{self, Mode, Request};
 use crate::ui::output;
 
@@ -26,18 +26,9 @@ pub struct Args {
     schema: bool,
 }
 
-struct Profile;
-
-impl Selection for Profile {
-    fn has(flag: &Flag) -> bool {
-        flag.name == "--profile"
-    }
-
-    fn adapt(arg: clap::Arg) -> clap::Arg {
-        arg.help_heading(None)
-            .help("Check the files together with this profile")
-    }
-}
+selection!(Profile, |flag| flag.name == "--profile", |arg| arg
+    .help_heading(None)
+    .help("Check the files together with this profile"));
 
 pub fn run(args: Args) -> Result<u8, Failure> {
     if args.schema {

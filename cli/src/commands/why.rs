@@ -2,12 +2,11 @@
 
 use fence_config::failure::Failure;
 use fence_config::learned;
-use fence_config::settings::Flag;
 use fence_core::why::{Explanation, explain};
 use fence_protocol::control::{Request, Response};
 use fence_runtime::state::Found;
 
-use crate::args::{ProjectFiles, Selection, SettingFlags};
+use crate::args::{ProjectFiles, SettingFlags, selection};
 use crate::live;
 use crate::resolve::{self, Mode};
 use crate::ui::output;
@@ -40,17 +39,11 @@ const POLICY_FLAGS: [&str; 8] = [
     "--profile",
 ];
 
-struct PolicyFlags;
-
-impl Selection for PolicyFlags {
-    fn has(flag: &Flag) -> bool {
-        POLICY_FLAGS.contains(&flag.name)
-    }
-
-    fn adapt(arg: clap::Arg) -> clap::Arg {
-        arg.help_heading(HEADING)
-    }
-}
+selection!(
+    PolicyFlags,
+    |flag| POLICY_FLAGS.contains(&flag.name),
+    |arg| arg.help_heading(HEADING)
+);
 
 pub fn run(args: Args) -> Result<u8, Failure> {
     let run = match args.settings.is_empty()

@@ -4,7 +4,7 @@
 use fence_config::failure::Failure;
 use fence_config::paths::shown;
 use fence_config::problem::Remark;
-use fence_config::settings::{Settings, Variable};
+use fence_config::settings::Variable;
 use fence_config::spec::{Home, ProxyChoice, Seccomp};
 use fence_core::rule::Host;
 
@@ -28,37 +28,18 @@ const JUDGED: [&str; 4] = [
 
 /// Returns the remarks.
 pub fn check(resolved: &Resolved, cluster: &Cluster) -> Result<Vec<Remark>, Failure> {
-    let Settings {
-        workspace,
-        backend,
-        image,
-        env,
-        redact,
-        home,
-        ssh_agent,
-        fail_on_deny,
-        ask,
-        log,
-        proxy,
-        publish,
-        no_new_privileges,
-        seccomp,
-        pids,
-        name,
-        labels,
-        ..
-    } = &resolved.spec.settings;
+    let settings = &resolved.spec.settings;
     let (plan, files) = (&resolved.spec, &resolved.spec.files);
     let mut rules = plan.policy.rules().iter();
     let place = files.workspace.as_ref().map(|it| &it.mount_point);
 
     let mut refused: Vec<String> = chosen([
         (
-            image.is_none() && !resolved.spec.settings.builds(),
+            settings.image.is_none() && !settings.builds(),
             "a pod needs an image; name the agent's with --image",
         ),
         (
-            resolved.spec.settings.builds(),
+            settings.builds(),
             "a pod builds no image; run `fence build`, give the result to the cluster, and name it with --image",
         ),
         (
@@ -70,27 +51,27 @@ pub fn check(resolved: &Resolved, cluster: &Cluster) -> Result<Vec<Remark>, Fail
             "a localhost rule leads to this machine, which a pod is not on; list the service by its name in the cluster",
         ),
         (
-            matches!(proxy, Some(ProxyChoice::Named(it)) if it.at.is_loopback()),
+            matches!(&settings.proxy, Some(ProxyChoice::Named(it)) if it.at.is_loopback()),
             "the proxy is on this machine's loopback; name one that the cluster reaches, or pass --proxy none",
         ),
         (
-            !redact.is_empty(),
+            !settings.redact.is_empty(),
             "redact hides no file in a pod; keep those files out of the image and the claim, and drop the key",
         ),
         (
-            *ask == Some(true),
+            settings.ask(),
             "--ask needs someone to answer, and a Job has nobody; drop it",
         ),
         (
-            *fail_on_deny == Some(true),
+            settings.fail_on_deny(),
             "--fail-on-deny cannot fail a Job, whose result is the agent's; drop it, and read the sidecar's events",
         ),
         (
-            *no_new_privileges == Some(false),
+            !settings.no_new_privileges(),
             "no_new_privileges cannot be off, since the agent shares the fence's network namespace; drop the key",
         ),
         (
-            seccomp.as_ref().is_some_and(|it| *it != Seccomp::Default),
+            settings.seccomp() != Seccomp::Default,
             "seccomp_profile does not reach the node, and the pod has the runtime's own; drop the key",
         ),
         (
@@ -104,18 +85,18 @@ pub fn check(resolved: &Resolved, cluster: &Cluster) -> Result<Vec<Remark>, Fail
             .flat_map(|names| names.split(' '))
             .any(|it| it == *name)
     };
-    let unjudged = resolved
-        .spec
-        .settings
-        .given()
-        .filter(|name| !is_judged(name));
+    let unjudged = settings.given().filter(|name| !is_judged(name));
     refused.extend(unjudged.map(|name| format!("a pod cannot take the setting {name}; drop it")));
     refused.extend(resolved.unlearned.iter().map(|name| {
         format!("preset:{name} is not learned yet, and a pod learns nothing; run `fence presets pin {name}`")
     }));
-    let name = name.as_deref().and_then(|it| names::label_name(it).err());
+    let name = settings
+        .name
+        .as_deref()
+        .and_then(|it| names::label_name(it).err());
     refused.extend(name.map(|cause| format!("--name: {cause}")));
-    refused.extend((labels.iter()).filter_map(|(key, value)| names::label(key, value).err()));
+    refused
+        .extend((settings.labels.iter()).filter_map(|(key, value)| names::label(key, value).err()));
     if !refused.is_empty() {
         return Err(Failure::config(refused.join("\n")));
     }
@@ -132,38 +113,44 @@ pub fn check(resolved: &Resolved, cluster: &Cluster) -> Result<Vec<Remark>, Fail
             ),
         ),
         (
-            workspace.is_some() && cluster.workspace_claim.is_some(),
+            settings.workspace.is_some() && cluster.workspace_claim.is_some(),
             note("the workspace is the claim; the directory that is named for it is not copied"),
         ),
         (
-            matches!(home, Some(Home::Kept | Home::Shared(_))),
+            matches!(settings.home, Some(Home::Kept | Home::Shared(_))),
             warning("the home is not kept or shared: it starts empty, and goes with the pod"),
         ),
         (
-            *ssh_agent == Some(true),
+            settings.ssh_agent(),
             warning("a pod cannot reach your ssh agent"),
         ),
         (
-            env.iter().any(|it| matches!(it, Variable::Glob(_))),
+            settings
+                .env
+                .iter()
+                .any(|it| matches!(it, Variable::Glob(_))),
             warning("a glob in env_passthrough names only the variables that are set here and now"),
         ),
         (
-            log.is_some(),
+            settings.log.is_some(),
             warning("--log writes no file; the events are in `kubectl logs -c fence`"),
         ),
         (
-            !publish.is_empty(),
+            !settings.publish.is_empty(),
             warning("--publish opens nothing; `kubectl port-forward` reaches the agent's ports"),
         ),
         (
-            pids.is_some(),
+            settings.pids.is_some(),
             warning("--pids is not applied; the kubelet's podPidsLimit bounds a pod's processes"),
         ),
         (
             has_own_proxy,
             note("the pod does not use the proxy in your variables; --proxy names one for it"),
         ),
-        (backend.is_some(), note("a pod has no use for --backend")),
+        (
+            settings.backend.is_some(),
+            note("a pod has no use for --backend"),
+        ),
     ]);
     remarks.extend(files.mounts.iter().map(|mount| {
         let (source, target) = (shown(&mount.source), shown(&mount.target));

@@ -1,10 +1,11 @@
 //! The settings in words, for `fence validate`.
 
 use std::collections::HashMap;
+use std::path::Path;
 
 use fence_config::paths::shown;
 use fence_config::settings::{Variable, shown_name};
-use fence_config::spec::{BackendSpec, Home, ImageSource, Seccomp};
+use fence_config::spec::{BackendSpec, Home, ImageSource, RunSpec, Seccomp};
 use fence_config::values::show_size;
 use fence_core::policy::{Net, Options};
 use fence_core::ports::PortRange;
@@ -48,12 +49,8 @@ pub fn explain(resolved: &Resolved, matches: &[usize]) -> String {
         Net::Full => "Network: every host that is not denied\n",
     };
     let rules: Vec<_> = policy.rules().iter().map(Rule::to_string).collect();
-    let width = rules
-        .iter()
-        .map(String::len)
-        .max()
-        .unwrap_or(0)
-        .min(MAX_COLUMN);
+    let width = rules.iter().map(|it| it.len().min(MAX_COLUMN)).max();
+    let width = width.unwrap_or(0);
     for ((rule, text), place) in policy.rules().iter().zip(&rules).zip(&resolved.origins) {
         out += &format!("  {text:width$}  {} ({place})\n", meaning(rule, options));
     }
@@ -66,119 +63,68 @@ pub fn explain(resolved: &Resolved, matches: &[usize]) -> String {
         out += &format!("  {host} is inspected: it takes {which}, and no other port\n");
     }
     out += "\nSandbox\n";
-    for (name, text) in rows(resolved, matches)
-        .into_iter()
-        .filter(|(_, text)| !text.is_empty())
-    {
+    let rows = rows(&resolved.spec, matches);
+    for (name, text) in rows.iter().filter(|(_, text)| !text.is_empty()) {
         out += &format!("  {name:10} {}\n", printable(text));
     }
-    let mut beyond = resolved
-        .grants
-        .granted
-        .iter()
-        .filter(|grant| grant.reaches_beyond())
-        .peekable();
-    if beyond.peek().is_some() {
+    let beyond = (resolved.grants.granted.iter()).filter(|it| it.reaches_beyond());
+    if beyond.clone().next().is_some() {
         out += "\nBeyond the public network and the workspace, so it takes trust\n";
         out.extend(beyond.map(|grant| format!("  {}\n", grant.text)));
     }
     out
 }
 
-fn rows(resolved: &Resolved, matches: &[usize]) -> Vec<(&'static str, String)> {
-    let spec = &resolved.spec;
-    let (files, limits, settings) = (&spec.files, spec.settings.limits(), &spec.settings);
-    let access = |writable| if writable { "writable" } else { "read-only" };
-    let words = spec
-        .argv
-        .iter()
-        .map(|word| shell_word(&word.to_string_lossy()));
+fn rows(spec: &RunSpec, matches: &[usize]) -> Vec<(&'static str, String)> {
+    let (files, settings) = (&spec.files, &spec.settings);
+    let share = |source: &Path, target: &Path, writable| {
+        let access = if writable { "writable" } else { "read-only" };
+        format!("{} at {}, {access}", shown(source), shown(target))
+    };
+    let words = spec.argv.iter().map(|it| shell_word(&it.to_string_lossy()));
+    let workspace = files.workspace.as_ref();
+    let workspace = workspace.map(|it| share(&it.path, &it.mount_point, it.writable));
     let mut rows = vec![
         ("command", words.collect::<Vec<_>>().join(" ")),
-        ("backend", backend(&resolved.spec.backend)),
-        (
-            "workspace",
-            files.workspace.as_ref().map_or("none".to_owned(), |at| {
-                format!(
-                    "{} at {}, {}",
-                    shown(&at.path),
-                    shown(&at.mount_point),
-                    access(at.writable)
-                )
-            }),
-        ),
+        ("backend", backend(&spec.backend)),
+        ("workspace", workspace.unwrap_or("none".to_owned())),
     ];
-    rows.extend(files.mounts.iter().map(|at| {
-        (
-            "mount",
-            format!(
-                "{} at {}, {}",
-                shown(&at.source),
-                shown(&at.target),
-                access(at.writable)
-            ),
-        )
-    }));
+    let mounts = files.mounts.iter();
+    rows.extend(mounts.map(|it| ("mount", share(&it.source, &it.target, it.writable))));
     let home = match &files.home {
         Home::Kept => "kept for this workspace".to_owned(),
         Home::Shared(name) => format!("shared as {name}"),
         Home::Ephemeral => "dropped after each run".to_owned(),
     };
-    let variables = resolved
-        .spec
-        .settings
-        .env
-        .iter()
-        .map(|variable| match variable {
-            Variable::Set(name, _) => name.display().to_string(),
-            Variable::Pass { name, .. } if std::env::var_os(name).is_some() => {
-                format!("{} (yours)", shown_name(name))
-            }
-            Variable::Pass { name, .. } => format!("{} (yours, not set now)", shown_name(name)),
-            Variable::Glob(glob) => format!("{glob} (yours)"),
-            Variable::File { path, .. } => format!("those in {}", shown(path)),
-        });
+    let variables = settings.env.iter().map(|variable| match variable {
+        Variable::Set(name, _) => name.display().to_string(),
+        Variable::Pass { name, .. } if std::env::var_os(name).is_some() => {
+            format!("{} (yours)", shown_name(name))
+        }
+        Variable::Pass { name, .. } => format!("{} (yours, not set now)", shown_name(name)),
+        Variable::Glob(glob) => format!("{glob} (yours)"),
+        Variable::File { path, .. } => format!("those in {}", shown(path)),
+    });
     let limits = [
-        limits
-            .memory
-            .map(|bytes| format!("memory {}", show_size(bytes))),
-        limits.cpus.map(|cpus| format!("cpus {cpus}")),
-        limits.pids.map(|pids| format!("pids {pids}")),
-        limits
-            .shm_size
-            .map(|bytes| format!("shm_size {}", show_size(bytes))),
-        spec.settings
-            .timeout
-            .map(|time| format!("timeout {}", humantime::format_duration(time))),
+        (settings.memory).map(|bytes| format!("memory {}", show_size(bytes))),
+        settings.cpus.map(|cpus| format!("cpus {cpus}")),
+        settings.pids.map(|pids| format!("pids {pids}")),
+        (settings.shm_size).map(|bytes| format!("shm_size {}", show_size(bytes))),
+        (settings.timeout).map(|time| format!("timeout {}", humantime::format_duration(time))),
     ];
+    let when = |applies: bool, text: &str| applies.then(|| text.to_owned());
     let others = [
-        files.ssh_agent.then(|| "your ssh agent".to_owned()),
-        settings
-            .read_only_root()
-            .then(|| "read-only root".to_owned()),
-        (!settings.no_new_privileges()).then(|| "no_new_privileges off".to_owned()),
+        when(files.ssh_agent, "your ssh agent"),
+        when(settings.read_only_root(), "read-only root"),
+        when(!settings.no_new_privileges(), "no_new_privileges off"),
         match &settings.seccomp() {
             Seccomp::Default => None,
             Seccomp::Unconfined => Some("seccomp off".to_owned()),
             Seccomp::Profile(path) => Some(format!("seccomp profile {}", shown(path))),
         },
-        resolved
-            .spec
-            .policy
-            .options()
-            .allow_private
-            .then(|| "private addresses allowed".to_owned()),
-        resolved
-            .spec
-            .settings
-            .fail_on_deny()
-            .then(|| "fails on a refusal".to_owned()),
-        resolved
-            .spec
-            .settings
-            .log
-            .as_ref()
-            .map(|log| format!("logs to {}", shown(log))),
+        when(settings.allow_private(), "private addresses allowed"),
+        when(settings.fail_on_deny(), "fails on a refusal"),
+        (settings.log.as_ref()).map(|log| format!("logs to {}", shown(log))),
     ];
     let network = spec.network.rows().into_iter();
     rows.extend(network.map(|(name, lines)| (name, lines.join("; "))));
@@ -270,19 +216,11 @@ fn meaning(rule: &Rule, options: Options) -> String {
         (Scheme::Udp, _) => "any datagram",
         _ if !named || !options.gate || options.net == Net::Full => "any stream",
         (Scheme::Https | Scheme::Http, _) | (_, None) => "name checked",
-        (
-            Scheme::Bare,
-            Some(
-                PortRange {
-                    first: 80,
-                    last: 80,
-                }
-                | PortRange {
-                    first: 443,
-                    last: 443,
-                },
-            ),
-        ) => "name checked",
+        (Scheme::Bare, Some(PortRange { first, last }))
+            if first == last && [80, 443].contains(&first) =>
+        {
+            "name checked"
+        }
         (Scheme::Bare, Some(ports)) if ports.contains(80) || ports.contains(443) => {
             "name checked on 80 and 443 only"
         }
