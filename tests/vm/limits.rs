@@ -4,8 +4,8 @@ use crate::caps;
 use crate::harness::vm::{Change, as_root};
 use crate::harness::*;
 
-vm_tests!([native_user, podman_user]: the_three_limits_hold);
-vm_tests!([podman_root]: the_memory_limit_holds);
+vm_tests!([native_user]: the_three_limits_hold);
+vm_tests!([podman_user, podman_root]: a_container_has_the_three_limits);
 vm_tests!([native_user, native_root]: a_limit_holds_in_a_scope_that_is_not_delegated);
 vm_tests!([native_user]:
     a_delegated_scope_is_used_as_it_is,
@@ -94,10 +94,15 @@ fn a_killed_run_leaves_no_scope(world: &World) {
     assert!(command.has_ended());
 }
 
-fn the_memory_limit_holds(world: &World) {
+/// All in one container, since each takes long to start here.
+fn a_container_has_the_three_limits(world: &World) {
     world.use_image(Image::Busybox);
-    let mut shell = world.shell("--net none --memory 64m");
+    let mut shell = world.shell("--net none --memory 64m --cpus 0.5 --pids 30");
     shell.ok(fill(8));
     assert_has(&shell.ok(format!("{}; echo $?", fill(128))), "137");
+    assert_eq!(shell.ok("cat /sys/fs/cgroup/cpu.max"), "50000 100000");
+    shell.ok("sh -c 'for n in $(seq 10); do true & done; wait'");
+    let forks = "sh -c 'for n in $(seq 40); do sleep 600 & done; exit 0' >/dev/null";
+    assert_has(&shell.fails(forks), "can't fork");
     assert_has(&shell.finish().stderr, "64 MiB");
 }

@@ -20,13 +20,35 @@ const TIME_FOR_SYSTEMD: Duration = Duration::from_secs(25);
 const MAX_COMPLAINT_BYTES: u64 = 4096;
 const READY: &str = "ready";
 
+fn systemd_runs() -> bool {
+    Path::new("/run/systemd/system").exists()
+}
+
+/// Such a cgroup may well be writable. But systemd resets its controllers whenever a neighbour's
+/// change, which lifts the limits below it, and stops the whole unit after one kill for memory.
+pub fn is_undelegated_unit(dir: &Path) -> bool {
+    let is_unit = |name: &&str| name.ends_with(".scope") || name.ends_with(".service");
+    let unit = dir.file_name().and_then(|name| name.to_str());
+    let Some(unit) = unit.filter(is_unit).filter(|_| systemd_runs()) else {
+        return false;
+    };
+    // A user's manager leaves no mark on the cgroups that it delegates, so it has to be asked.
+    let is_users = dir
+        .to_string_lossy()
+        .contains(&format!("/user@{}.service/", geteuid()));
+    let mut systemctl = system_program("systemctl");
+    systemctl.args(is_users.then_some("--user"));
+    systemctl.args(["show", "--property=Delegate", "--value", "--", unit]);
+    !systemctl
+        .output()
+        .is_ok_and(|reply| reply.stdout == b"yes\n")
+}
+
 /// The cgroup of the systemd that would make the caller's scope, if one runs.
 pub fn manager_cgroup(own: &Own) -> Option<PathBuf> {
     let uid = geteuid();
     if uid.is_root() {
-        return Path::new("/run/systemd/system")
-            .exists()
-            .then(|| own.mount_point.clone());
+        return systemd_runs().then(|| own.mount_point.clone());
     }
     let runtime = PathBuf::from(std::env::var_os("XDG_RUNTIME_DIR")?);
     let answers = ["systemd/private", "bus"]

@@ -5,7 +5,6 @@
 //! and is not systemd's to manage. Otherwise systemd is asked for a scope.
 
 use std::fs;
-use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
 use fence_config::paths::shown;
@@ -40,7 +39,7 @@ impl Way {
             let is_ours = |pid: u32| pid == me || parent_of(pid) == Some(me);
             let processes = read(own.dir.join("cgroup.procs"));
             let is_alone = processes.lines().all(|pid| pid.parse().is_ok_and(is_ours));
-            if is_alone && !is_undelegated_unit(&own.dir) {
+            if is_alone && !scope::is_undelegated_unit(&own.dir) {
                 return Ok(Self::Alone);
             }
         }
@@ -55,22 +54,6 @@ impl Way {
             .into()),
         }
     }
-}
-
-/// Such a cgroup may well be writable. But systemd resets its controllers whenever a neighbour's
-/// change, which lifts the limits below it, and stops the whole unit after one kill for memory.
-fn is_undelegated_unit(dir: &Path) -> bool {
-    let is_unit = dir
-        .extension()
-        .is_some_and(|kind| kind == "scope" || kind == "service");
-    let is_marked = |name| {
-        let mut value = [0];
-        rustix::fs::getxattr(dir, name, &mut value[..]).is_ok() && value == *b"1"
-    };
-    // Before systemd 251, a change of owner is the only sign.
-    let owner = |dir: &Path| fs::metadata(dir).map(|it| it.uid()).ok();
-    let is_handed_over = owner(dir) != owner(&dir.join(".."));
-    is_unit && !is_marked("user.delegate") && !is_marked("trusted.delegate") && !is_handed_over
 }
 
 fn lists(dir: &Path, file: &str, resource: Resource) -> bool {
