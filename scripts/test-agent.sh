@@ -1,5 +1,5 @@
 #!/bin/sh
-# Fetches the real agent that tests/profiles.rs runs: the Claude Code that comes
+# Fetches the real agent that tests/config/profiles.rs runs: the Claude Code that comes
 # inside Anthropic's Python SDK. It is kept in the user's cache.
 set -eu
 

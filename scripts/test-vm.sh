@@ -1,5 +1,5 @@
 #!/bin/sh
-# Runs the tests of tests/vm/ on a stock Debian in qemu. With no arguments it boots, runs them all
+# Runs the tests of tests/platforms/vm/ on a stock Debian in qemu. With no arguments it boots, runs them all
 # and powers off. To keep a guest between runs:
 #
 #   test-vm.sh up [KERNEL-ARGUMENT]   boot it
@@ -35,7 +35,7 @@ up() {
     chmod 777 "$guest/shared"
     mkfifo "$guest/login.in"
     : >"$guest/login.out"
-    install -m 644 tests/vm/login tests/vm/run-tests "$guest/shared"
+    install -m 644 tests/platforms/vm/login tests/platforms/vm/run-tests "$guest/shared"
     # Emulation is forced: inside another virtual machine, /dev/kvm may exist and not work.
     # With two emulated cores, the kernel can crash as it patches its own code.
     TMPDIR=$guest nice -n 5 qemu-system-x86_64 -accel tcg -cpu max,la57=off -smp 1 -m 3G \

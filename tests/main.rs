@@ -1,60 +1,11 @@
-//! The real binary in the lab. Tests are named after the promise or the case that they hold;
-//! docs/design/testing.md explains the rest.
+//! The real binary in the lab, by subject. docs/design/testing.md explains the lab.
 
 #[macro_use]
 mod harness;
 
-mod agentfile;
-mod ask;
-mod attach;
-mod bench;
-mod caps;
-mod clean;
-mod company;
-mod dns;
-mod doctor;
-mod engines;
-mod env_file;
-mod files;
-mod flags;
-mod git;
-mod hardening;
-mod hello;
-mod host_runs;
-mod images;
-mod import;
-mod inspect;
-mod isolation;
-mod k8s;
-mod large_workspaces;
-mod leaks;
-mod learned;
-mod leases;
-mod limits;
-mod live;
-mod local;
-mod logs;
-mod mistakes;
-mod operations;
-mod package;
-mod profiles;
-mod promises;
-mod relay;
+mod commands;
+mod config;
+mod network;
+mod platforms;
 mod released;
-mod remote;
-mod request;
-mod resolvers;
-mod restricted_hosts;
-mod sidecar;
-mod startup;
-mod stops;
-mod terminal;
-mod told;
-mod tools;
-mod trace;
-mod trust;
-mod udp;
-mod unprotected;
-mod vm;
-mod warnings;
-mod wrapper;
+mod sandbox;

@@ -1,4 +1,4 @@
-//! The docs cite only tests that exist, and every case has a test.
+//! The docs cite only tests that exist.
 
 use std::collections::BTreeSet;
 use std::fs;
@@ -12,8 +12,6 @@ const PAGES: [&str; 5] = [
     "docs/guides/remote.md",
 ];
 const SOURCES: [&str; 6] = ["bench", "cli", "init", "netd", "presets", "tests"];
-/// Each group's letter, and its last number.
-const CASES: [(char, u32); 5] = [('s', 6), ('d', 14), ('h', 9), ('r', 7), ('w', 15)];
 
 #[test]
 fn every_test_that_the_docs_name_exists() {
@@ -28,27 +26,14 @@ fn every_test_that_the_docs_name_exists() {
 }
 
 #[test]
-fn every_case_has_a_test_named_after_it() {
-    let tests = all_tests();
-    let held: BTreeSet<_> = tests.iter().flat_map(|test| ids(test)).collect();
-    let missing: Vec<_> = CASES
-        .into_iter()
-        .flat_map(|(letter, last)| (1..=last).map(move |number| format!("{letter}{number}")))
-        .filter(|case| !held.contains(case.as_str()))
-        .collect();
-    assert!(missing.is_empty(), "no test is named after {missing:?}");
-}
-
-#[test]
 fn only_what_runs_counts_as_a_test() {
-    let source = "variants!([native_root]: s1_s3_one, two,);\nfn helper() {}\n\
+    let source = "variants!([native_root]: one, two,);\nfn helper() {}\n\
                   #[test]\n#[ignore]\nfn idle() {}\n// #[test]\n// fn gone() {}\n\
                   #[tokio::test(start_paused = true)]\nasync fn three() {}";
-    assert_eq!(tests_in(source), ["s1_s3_one", "two", "three"]);
-    assert!(ids("s1_s3_one_h2").eq(["s1", "s3"]));
+    assert_eq!(tests_in(source), ["one", "two", "three"]);
     assert_eq!(
-        cited("`p1_short`, `io_uring`, `--net`, `a_name_like_a_sentence`"),
-        ["p1_short", "a_name_like_a_sentence"]
+        cited("`io_uring`, `--net`, `a_name_like_a_sentence`"),
+        ["a_name_like_a_sentence"]
     );
 }
 
@@ -56,21 +41,13 @@ fn root() -> PathBuf {
     Path::new(env!("CARGO_MANIFEST_DIR")).join("..")
 }
 
-/// The promises and cases that a test's name starts with.
-fn ids(test: &str) -> impl Iterator<Item = &str> {
-    test.split('_').take_while(|word| {
-        let number = word.strip_prefix(['p', 's', 'd', 'h', 'r', 'w']);
-        number.is_some_and(|number| number.parse::<u32>().is_ok())
-    })
-}
-
-/// Code spans that read as a test's name: they start with an id, or have more words than a key.
+/// Code spans that read as a test's name: they have more words than a key.
 fn cited(page: &str) -> Vec<&str> {
     let plain = |c: char| c.is_ascii_lowercase() || c.is_ascii_digit() || c == '_';
     let spans = page.split('`').skip(1).step_by(2);
     spans
         .filter(|span| span.chars().all(plain) && span.contains('_'))
-        .filter(|span| ids(span).next().is_some() || span.split('_').count() > 3)
+        .filter(|span| span.split('_').count() > 3)
         .collect()
 }
 

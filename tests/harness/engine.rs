@@ -45,7 +45,7 @@ impl Image {
     }
 
     fn build(self, mut shell: Command, engine: &str) -> String {
-        let script = include_str!("../images/build.sh");
+        let script = include_str!("build-images.sh");
         shell.args(["-c", script, "build.sh", &self.kind(), engine]);
         checked(shell.output().unwrap())
     }

@@ -101,7 +101,7 @@ impl World {
     /// Gives the process's network the link `lab0`, at 10.99.NUMBER.2. The host's end is `plugNUMBER`.
     pub fn plug(&self, process: Process, number: u8) {
         need_program("ip");
-        let script = include_str!("../clients/plug");
+        let script = include_str!("clients/plug");
         self.as_root(&format!("set -- {} {number}\n{script}", process.0));
     }
 

@@ -27,7 +27,7 @@ pub const BANNER: &str = "ready";
 pub const PATH: &str = "/usr/bin:/bin:/usr/sbin:/sbin:/usr/local/bin";
 
 macro_rules! clients {
-    ($($name:literal),+) => { [$(($name, include_str!(concat!("../clients/", $name)))),+] };
+    ($($name:literal),+) => { [$(($name, include_str!(concat!("clients/", $name)))),+] };
 }
 const CLIENTS: [(&str, &str); 7] = clients![
     "fetch", "lookups", "probe", "stream", "syscalls", "talk", "terminal"
@@ -150,7 +150,7 @@ impl World {
     /// Puts `clients/musl-get`, a static program with musl's resolver, in the workspace.
     pub fn build_musl_client(&self) {
         need_program("musl-gcc");
-        self.write("clients/musl-get.c", include_str!("../clients/musl-get.c"));
+        self.write("clients/musl-get.c", include_str!("clients/musl-get.c"));
         self.on_host("musl-gcc -static -Wall -Werror -o clients/musl-get clients/musl-get.c")
             .exits(0);
     }

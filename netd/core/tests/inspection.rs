@@ -153,7 +153,7 @@ fn long_reads_come_out_the_same_with_or_without_a_copy() {
 }
 
 #[test]
-fn what_waits_tells_next_to_nothing_of_the_value() {
+fn held_back_bytes_reveal_almost_nothing_of_the_secret() {
     let echoes = echoes();
     let after = |guess: &str| {
         let mut scrubber = Scrubber::new(echoes.clone());

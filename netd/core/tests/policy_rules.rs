@@ -42,7 +42,7 @@ fn spellings_become_canonical() {
 }
 
 #[test]
-fn slips_get_a_cause_and_a_fix() {
+fn typos_get_a_cause_and_a_fix() {
     for (text, expected) in [
         ("http//x.test", "write http://x.test"),
         ("https:/x.test", "write https://x.test"),

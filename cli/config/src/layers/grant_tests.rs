@@ -34,7 +34,7 @@ fn granted(user: &str, agentfile: &str) -> Vec<String> {
 }
 
 #[test]
-fn whatever_reaches_beyond_is_marked() {
+fn grants_beyond_the_workspace_and_public_network_are_marked() {
     for (user, agentfile) in [
         ("", "network: {allow: 203.0.113.7}"),
         ("", "network: {allow: 'localhost:80'}"),

@@ -235,7 +235,7 @@ mod tests {
     }
 
     #[test]
-    fn an_amendment_leaves_out_what_was_slipped_in_before_it() {
+    fn saving_a_rule_does_not_trust_earlier_untrusted_edits() {
         let trusted = grants(&["allow a"], &["deny x", "deny y"]).all();
         let after = grants(&["allow a", "allow slipped", "allow b"], &["deny y"]);
         assert_eq!(
@@ -245,7 +245,7 @@ mod tests {
     }
 
     #[test]
-    fn an_amendment_on_first_sight_trusts_only_what_first_sight_would() {
+    fn saving_a_rule_in_a_new_project_trusts_only_what_needs_no_prompt() {
         let before = grants(&["allow a", "mount /"], &[]);
         let after = grants(&["allow a", "mount /", "mount /data"], &[]);
         let left = |known: Known| {

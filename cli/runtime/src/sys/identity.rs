@@ -167,7 +167,7 @@ mod tests {
     use super::*;
 
     #[test]
-    fn only_the_owner_moves() {
+    fn the_id_map_changes_only_the_owners_id() {
         assert_eq!(id_map(0, 100), "0 100 1\n1 1 99\n");
         assert_eq!(id_map(10, 100), "10 100 1\n0 0 10\n11 11 89\n");
         assert_eq!(id_map(200, 100), "200 100 1\n0 0 100\n");

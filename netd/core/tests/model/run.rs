@@ -271,7 +271,7 @@ proptest! {
 }
 
 #[test]
-fn a_once_ends_with_its_connection_or_after_five_minutes() {
+fn allow_once_ends_with_its_connection_or_after_five_minutes() {
     let (start, host) = (Instant::now(), name("a.test"));
     let policy = fence_core::policy::Policy::new(Vec::new(), Default::default());
     let target = "203.0.113.7:443".parse().unwrap();

@@ -105,7 +105,7 @@ mod tests {
     }
 
     #[test]
-    fn the_largest_head_gives_way() {
+    fn the_largest_head_is_dropped_when_memory_is_full() {
         let memory = Memory::default();
         let claims = [
             MAX_IN_HEADS / 4,

@@ -35,7 +35,7 @@ fn assert_names(settings: &Settings, hosts: &str) {
 }
 
 #[test]
-fn pip_and_uv() {
+fn pip_and_uv_indexes_are_read() {
     let pip = "[global]\nindex-url = https://old.test\ncert = ~/ca.pem\nextra_index_url =\n  https://u:SECRET@b.test/s\n  https://c.test/s?k=SECRET\n";
     let uv = "[[index]]\nname = 'x'\nurl = 'https://SECRET@d.test/s'\n[[index]]\nurl = 'https://e.test/s'\ndefault = true\n";
     let ca = "-----BEGIN PRIVATE KEY-----\nSECRETAA\n-----END PRIVATE KEY-----\n-----BEGIN CERTIFICATE-----\nAAAA\n-----END CERTIFICATE-----";
@@ -60,7 +60,7 @@ fn a_file_in_the_workspace_is_not_read_even_if_a_variable_names_it() {
 }
 
 #[test]
-fn npm_yarn_and_bun() {
+fn npm_yarn_and_bun_registries_are_read() {
     let files = [
         (
             ".npmrc",
@@ -90,7 +90,7 @@ fn npm_yarn_and_bun() {
 }
 
 #[test]
-fn cargo_sources_and_registries() {
+fn cargo_sources_and_registries_are_read() {
     let config = "[source.one]\nreplace-with = 'co'\n[source.two]\nreplace-with = 'local'\n[source.local]\ndirectory = 'v'\n[registries.co]\nindex = 'sparse+https://a.test/i/'\ntoken = 'SECRET'\n";
     let variables = [
         ("CARGO_REGISTRIES_B_INDEX", "https://u:SECRET@b.test/i"),
@@ -108,7 +108,7 @@ fn cargo_sources_and_registries() {
 }
 
 #[test]
-fn conda_channels() {
+fn conda_channels_are_read() {
     let rc = "channels: [main, 'https://a.test/t/SECRET/x']\ncustom_channels:\n  co: https://u:SECRET@b.test\nchannel_alias: https://c.test\n";
     let found = settings("conda", &[(".condarc", rc)], &[]);
     assert_names(&found, "a b c");
@@ -116,7 +116,7 @@ fn conda_channels() {
 }
 
 #[test]
-fn apt_sources_in_both_formats() {
+fn apt_sources_are_read_in_both_formats() {
     let files = [
         (
             "conf",

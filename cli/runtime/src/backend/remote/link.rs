@@ -357,7 +357,7 @@ mod tests {
     }
 
     #[test]
-    fn a_lane_that_nobody_reads_holds_up_no_other_and_loses_nothing() {
+    fn an_unread_stream_blocks_no_other_and_loses_nothing() {
         let (left, right) = UnixStream::pair().unwrap();
         let ((link, _), (_, opened)) = (side(left, false), side(right, true));
         let open = || {

@@ -1,0 +1,269 @@
+//! Profiles, `init`, `login` and `gate`. Stand-ins show how each agent is started,
+//! and one real agent makes an edit.
+
+use std::fs;
+use std::path::{Path, PathBuf};
+use std::process::Command;
+
+use fence_bench::lab::{Handshake, Request, Response, Stack, greet};
+use serde_json::{Value, json};
+
+use crate::harness::*;
+
+variants!([native_user]:
+    init_writes_a_valid_agentfile_for_each_profile_and_never_overwrites,
+    one_word_is_a_prompt_and_other_words_go_to_the_agent,
+    pi_gets_only_the_providers_whose_key_is_set,
+    a_writable_mount_of_an_agents_configuration_warns,
+    gate_points_to_ps_and_log,
+    a_real_agent_makes_an_edit_from_its_profile, a_real_agent_works_without_holding_its_key,
+);
+variants!([native_root, native_user]: a_login_is_shared_by_its_profiles_sandboxes_alone);
+
+const SHOW_WORDS: &str = r#"printf '<%s>' "${0##*/}" "$@""#;
+
+fn install(world: &World, program: &str, script: &str) {
+    let path = world.outside("bin").join(program);
+    set_mode(&world.write(path, format!("#!/bin/sh\n{script}\n")), 0o755);
+}
+
+/// fence, on a host whose agents are those that `install` put there.
+fn fence(world: &World, words: &[&str]) -> Command {
+    let mut command = world.command(world.binary());
+    let path = format!("{}:/usr/bin:/bin", world.outside("bin").display());
+    command.env("PATH", path).args(words);
+    command
+}
+
+fn run(world: &World, words: &str) -> Outcome {
+    let words: Vec<_> = words.split(' ').collect();
+    world.spawn(&mut fence(world, &words)).wait()
+}
+
+fn init_writes_a_valid_agentfile_for_each_profile_and_never_overwrites(world: &World) {
+    let path = world.workspace.join("Agentfile");
+    let init = |name: &str| {
+        let _ = fs::remove_file(&path);
+        let mut command = fence(world, &["init", "--profile", name]);
+        command.env("PATH", world.outside("bin"));
+        command.env("OPENAI_API_KEY", "sk-private");
+        let outcome = world.spawn(&mut command).wait().exits(0);
+        assert_has(&outcome.stderr, "next: ");
+        run(world, "validate").exits(0);
+        let text = fs::read_to_string(&path).unwrap();
+        assert_lacks(&text, "sk-private");
+        text
+    };
+    for name in "claude-code codex codex-cli gemini pi aider ai-sandbox".split(' ') {
+        assert_has(&init(name), "\n  build_script: |");
+    }
+    install(world, "claude", SHOW_WORDS);
+    let text = init("claude-code");
+    assert_lacks(&text, "\n  build_script");
+
+    assert_has(&run(world, "init --profile pi").exits(78).stderr, "already");
+    assert_eq!(fs::read_to_string(&path).unwrap(), text);
+    let unknown = run(world, "init --profile claude").exits(78);
+    assert_has(&unknown.stderr, "did you mean claude-code?");
+}
+
+fn one_word_is_a_prompt_and_other_words_go_to_the_agent(world: &World) {
+    for program in ["claude", "codex", "gemini", "pi", "aider"] {
+        install(world, program, SHOW_WORDS);
+    }
+    for (words, ending) in [
+        ("codex -- hi", "-and-sandbox><exec><hi>"),
+        ("gemini -- hi", "<gemini><--yolo><--prompt><hi>"),
+        ("aider --allow a.test -- hi", "<--message><hi>"),
+        ("aider --allow a.test ca.pem", "analytics><ca.pem>"),
+        ("pi --allow a.test -- hi", "<pi><-p><hi>"),
+        ("pi --allow a.test -c --model x", "<pi><-c><--model><x>"),
+    ] {
+        let text = run(world, &format!("run --profile {words}"))
+            .exits(0)
+            .text();
+        assert!(text.ends_with(ending), "{words}: {text}");
+    }
+
+    run(world, "init").exits(0);
+    let claude = "<claude><--dangerously-skip-permissions>";
+    let bare = run(world, "run").exits(0);
+    assert_eq!(bare.text(), claude);
+    assert_lacks(&bare.stderr, "not set");
+    let asked = world.spawn(&mut fence(world, &["run", "--", "2+2=? $(id) *"]));
+    let expected = format!("{claude}<--print><2+2=? $(id) *>");
+    assert_eq!(asked.wait().exits(0).text(), expected);
+}
+
+fn pi_gets_only_the_providers_whose_key_is_set(world: &World) {
+    for name in ["api.openai.com", "api.mistral.ai"] {
+        world.lab.resolver().point(name, &[SHARED]);
+    }
+    let script = "clients/fetch https://api.openai.com; clients/fetch https://api.mistral.ai; echo \"<$MISTRAL_API_KEY$OTHER_KEY>\"";
+    install(world, "pi", script);
+    let none = run(world, "run --profile pi").exits(78);
+    assert_has(&none.stderr, "ANTHROPIC_API_KEY");
+
+    let mut command = fence(world, &["run", "--profile", "pi"]);
+    command.envs([("MISTRAL_API_KEY", "m-secret"), ("OTHER_KEY", "other")]);
+    let outcome = world.spawn(&mut command).wait().exits(0);
+    assert_has(&outcome.text(), "<m-secret>");
+    assert_has(&outcome.stderr, "MISTRAL_API_KEY is set");
+    assert_lacks(&outcome.stderr, "m-secret");
+    assert_eq!(world.hosts_served(), ["api.mistral.ai"]);
+}
+
+fn a_login_is_shared_by_its_profiles_sandboxes_alone(world: &World) {
+    install(world, "claude", "exit 3");
+    run(world, "login claude-code").exits(3);
+    assert!(!world.outside("state/fence/logins/claude-code").exists());
+
+    let script = r#"case $* in
+        "auth login") test ! -e /workspace/ca.pem && test ! -e ca.pem && echo signed-in >"$CLAUDE_CONFIG_DIR/token" ;;
+        *) cat ~/.claude/token ;;
+    esac"#;
+    install(world, "claude", script);
+    install(world, "codex", script);
+    // A sign-in takes nothing from the directory that it is started in.
+    world.write("Agentfile", "not: valid");
+    assert_has(&run(world, "login claude-code").exits(0).stderr, "shares");
+    fs::remove_file(world.workspace.join("Agentfile")).unwrap();
+
+    let flagged = run(world, "run --profile claude-code --ephemeral-home");
+    assert_eq!(flagged.exits(0).text(), "signed-in");
+    assert_eq!(run(world, "run --profile codex").exits(1).text(), "");
+    run(world, "init").exits(0);
+    assert_eq!(run(world, "run").exits(0).text(), "signed-in");
+    assert_has(&run(world, "login aider").exits(2).stderr, "no sign-in");
+}
+
+fn a_writable_mount_of_an_agents_configuration_warns(world: &World) {
+    world.write(world.home.join(".claude/hooks/a"), "");
+    world.write(world.home.join(".claude-notes/a"), "");
+    for (mount, warns) in [
+        (".claude", true),
+        (".claude/hooks", true),
+        (".claude:ro", false),
+        (".claude-notes", false),
+    ] {
+        let flags = format!("--net none --mount {}", world.home.join(mount).display());
+        let stderr = world.run(&flags, &["true"]).exits(0).stderr;
+        assert_eq!(stderr.contains("runs on the host"), warns, "{stderr}");
+    }
+}
+
+fn gate_points_to_ps_and_log(world: &World) {
+    for words in ["gate", "gate up", "gate logs -f", "gate --help"] {
+        let stderr = run(world, words).exits(2).stderr;
+        assert_has(&stderr, "fence ps");
+        assert_has(&stderr, "fence log");
+    }
+}
+
+/// Where scripts/test-agent.sh puts it.
+fn real_agent() -> PathBuf {
+    let cache = std::env::var_os("XDG_CACHE_HOME").map(PathBuf::from);
+    let cache = cache.unwrap_or_else(|| std::env::home_dir().unwrap().join(".cache"));
+    cache.join("fence/test-agent/claude")
+}
+
+/// A model that has the file read, then edited, and then says so.
+fn model(request: &Request, file: &Path) -> Response {
+    if !request.target.starts_with("/v1/messages") {
+        return Response::NotFound;
+    }
+    let body: Value = serde_json::from_slice(&request.body).unwrap();
+    let turns = body["messages"].as_array().unwrap().iter();
+    let call = |name: &str, input: Value| {
+        (
+            json!({"type": "tool_use", "id": format!("toolu_{name}"), "name": name, "input": {}}),
+            json!({"type": "input_json_delta", "partial_json": input.to_string()}),
+            "tool_use",
+        )
+    };
+    let (block, delta, stop) = match turns.filter(|turn| turn["role"] == "assistant").count() {
+        0 => call("Read", json!({"file_path": file})),
+        1 => call(
+            "Edit",
+            json!({"file_path": file, "old_string": "helo", "new_string": "hello"}),
+        ),
+        _ => (
+            json!({"type": "text", "text": ""}),
+            json!({"type": "text_delta", "text": "Fixed the typo."}),
+            "end_turn",
+        ),
+    };
+    let usage = json!({"input_tokens": 1, "output_tokens": 1});
+    let message = json!({
+        "id": format!("msg_{}", request.body.len()), "type": "message", "role": "assistant",
+        "model": body["model"], "content": [], "usage": usage,
+    });
+    let events = [
+        json!({"type": "message_start", "message": message}),
+        json!({"type": "content_block_start", "index": 0, "content_block": block}),
+        json!({"type": "content_block_delta", "index": 0, "delta": delta}),
+        json!({"type": "content_block_stop", "index": 0}),
+        json!({"type": "message_delta", "delta": {"stop_reason": stop}, "usage": usage}),
+        json!({"type": "message_stop"}),
+    ];
+    let frame = |event: Value| {
+        let kind = event["type"].as_str().unwrap();
+        format!("event: {kind}\ndata: {event}\n\n")
+    };
+    Response::Ok(events.map(frame).concat().into_bytes())
+}
+
+fn a_real_agent_makes_an_edit_from_its_profile(world: &World) {
+    edit_with_a_real_agent(world, |_| "--env=NODE_EXTRA_CA_CERTS=/workspace/ca.pem");
+}
+
+fn a_real_agent_works_without_holding_its_key(world: &World) {
+    let outcome = edit_with_a_real_agent(world, |world| {
+        // As the file itself offers.
+        let text = fs::read_to_string(world.workspace.join("Agentfile")).unwrap();
+        let text = text.replace("# secrets:", "secrets:");
+        world.write(
+            "Agentfile",
+            text.replace("#   - ANTHROPIC_API_KEY@", "  - ANTHROPIC_API_KEY@"),
+        );
+        run(world, "trust").exits(0);
+        "--ca-cert=ca.pem"
+    });
+    assert_has(&outcome.stderr, "inspecting api.anthropic.com");
+}
+
+/// `prepare` gives the flag by which the lab's authority is trusted.
+fn edit_with_a_real_agent(world: &World, prepare: fn(&World) -> &'static str) -> Outcome {
+    need_program(real_agent().to_str().unwrap());
+    // A world of its own, in which the model takes over port 443.
+    let mut world = World::new(world.variant, Stack::Dual);
+    let file = world.write("greeting.txt", "helo, world\n");
+    let edited = file.clone();
+    world.https = world.lab.https(8443, Handshake::Direct, greet).unwrap();
+    let site = move |request: &Request| model(request, &edited);
+    world.https = world.lab.https(443, Handshake::Direct, site).unwrap();
+    let world = &world;
+    world.lab.resolver().point("api.anthropic.com", &[SHARED]);
+
+    // The cache may be closed to the caller.
+    let bin = world.write(world.outside("bin/README"), "");
+    let claude = bin.with_file_name("claude");
+    if fs::hard_link(real_agent(), &claude).is_err() {
+        let copied = Command::new("cp").arg(real_agent()).arg(&claude).status();
+        assert!(copied.unwrap().success());
+    }
+
+    run(world, "init").exits(0);
+    let mut command = fence(world, &["run", prepare(world), "--", "fix the typo"]);
+    command.env("ANTHROPIC_API_KEY", "sk-ant-lab");
+    let outcome = world.spawn(&mut command).wait().exits(0);
+
+    assert_eq!(outcome.text(), "Fixed the typo.");
+    assert_eq!(fs::read_to_string(file).unwrap(), "hello, world\n");
+    outcome.assert_no_refusals();
+    assert_eq!(world.hosts_served(), ["api.anthropic.com"]);
+    let requests = world.https.requests();
+    let keyed = |request: &Request| request.header("x-api-key") == Some("sk-ant-lab");
+    assert!(requests.iter().any(keyed));
+    outcome
+}

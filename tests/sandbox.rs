@@ -1,0 +1,16 @@
+//! What the command can see and do besides the network, and how it starts and ends.
+
+pub mod disabled_protections;
+pub mod files;
+pub mod git;
+pub mod hardening;
+pub mod host_executed_files;
+pub mod images;
+pub mod isolation;
+pub mod large_workspaces;
+pub mod limits;
+pub mod startup;
+pub mod stdio_and_signals;
+pub mod stops;
+pub mod terminal;
+pub mod warnings;
