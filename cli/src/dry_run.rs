@@ -96,8 +96,8 @@ fn mounts(spec: &RunSpec, layout: &Layout) -> Vec<String> {
 
 fn variables(spec: &RunSpec, layout: &Layout) -> String {
     let all = environment::compose(layout.env.clone(), &spec.env, &layout.cwd);
-    let name = |(name, _): &(OsString, OsString)| printable(name.as_encoded_bytes());
-    all.iter().map(name).collect::<Vec<_>>().join(" ")
+    let name = |name: &OsString| printable(name.as_encoded_bytes());
+    all.keys().map(name).collect::<Vec<_>>().join(" ")
 }
 
 fn hardening(spec: &RunSpec) -> String {

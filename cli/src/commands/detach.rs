@@ -5,7 +5,6 @@ use std::time::Duration;
 use fence_config::failure::Failure;
 use fence_runtime::state;
 use fence_runtime::sys::process::Identity;
-use nix::sys::signal::Signal;
 
 use super::attached;
 use crate::ui::output;
@@ -26,9 +25,7 @@ pub fn run(args: Args) -> Result<u8, Failure> {
         let fence = run.record.process.as_ref().and_then(Identity::hold);
         // If it does not end, the namespace helper will say that a fence is live.
         if let Some(fence) = fence.filter(|_| state::is_live(&run.id)) {
-            let _ = fence
-                .signal(Signal::SIGTERM)
-                .and(fence.signal(Signal::SIGCONT));
+            let _ = fence.ask_to_end();
             fence.ends_within(TIME_TO_GO);
         }
     }

@@ -2,7 +2,7 @@
 
 use std::path::{Path, PathBuf};
 
-use fence_config::edit::{self, Slot};
+use fence_config::edit::Slot;
 use fence_config::failure::Failure;
 use fence_config::learned::Learner;
 use fence_config::paths::{self, Route, shown};

@@ -14,8 +14,9 @@ use std::sync::Arc;
 
 use fence_config::failure::Failure;
 use fence_config::spec::{BackendSpec, RunSpec};
+use fence_core::ruleset;
 use fence_protocol::channel::Channel;
-use fence_protocol::handover::{FromInit, ToInit};
+use fence_protocol::handover::{FromInit, Network, ToInit};
 use fence_protocol::image_setup::ImageSetup;
 use fence_protocol::{Attached, ResolverFiles};
 
@@ -29,6 +30,13 @@ use crate::workspace::environment::Variables;
 #[cfg(target_os = "linux")]
 const INIT_BINARY: &[u8] = include_bytes!(env!("FENCE_INIT"));
 
+pub(crate) const NETWORK: Network = Network {
+    own_v4: ruleset::OWN_V4,
+    own_v6: ruleset::OWN_V6,
+    gate_port: ruleset::GATE_PORT,
+    log_group: ruleset::LOG_GROUP,
+};
+
 pub type Init = Channel<ToInit, FromInit>;
 
 /// The steps that differ from one way of running to another, in the order in which the supervisor
@@ -41,7 +49,7 @@ pub trait Backend {
     fn start(&mut self, blueprint: Blueprint<'_>) -> Result<Option<Started>, Failure>;
 
     /// The network rules are in place, and the command is about to start.
-    fn before_command(&mut self, _: &Run) -> Result<(), Failure> {
+    fn before_command(&mut self) -> Result<(), Failure> {
         Ok(())
     }
 

@@ -12,8 +12,9 @@ use nix::fcntl::{Flock, FlockArg};
 use nix::unistd::Pid;
 
 use super::Resource;
-use super::hierarchy::{Version, read};
+use super::hierarchy::Version;
 use crate::state::{is_id, lock};
+use crate::sys::files::text;
 
 const PREFIX: &str = "fence-";
 const PERIOD_US: u64 = 100_000;
@@ -57,7 +58,7 @@ impl Group {
         let quota = (values.cpus * PERIOD_US as f64) as u64;
         let no_swap = |file, value: u64| match self.dir.join(file).exists() {
             true => set(file, &value),
-            false if read("/proc/swaps").lines().count() <= 1 => Ok(()),
+            false if text("/proc/swaps").lines().count() <= 1 => Ok(()),
             false => Err(
                 "the host has swap and does not account for it (boot with swapaccount=1)".into(),
             ),
@@ -84,7 +85,7 @@ impl Group {
     }
 
     pub fn memory_kills(&self) -> u64 {
-        let events = read(self.dir.join(match self.version {
+        let events = text(self.dir.join(match self.version {
             Version::V1 => "memory.oom_control",
             Version::V2 => "memory.events",
         }));
@@ -96,7 +97,7 @@ impl Drop for Group {
     fn drop(&mut self) {
         // init is still inside only if a later limit failed, and then it has started nothing.
         if fs::remove_dir(&self.dir).is_err()
-            && read(self.dir.join("cgroup.procs")).trim() == self.init.to_string()
+            && text(self.dir.join("cgroup.procs")).trim() == self.init.to_string()
         {
             let _ = write(&self.dir.join(".."), "cgroup.procs", self.init);
             let _ = fs::remove_dir(&self.dir);

@@ -1,6 +1,5 @@
 //! Finds the caller's own cgroup for each controller.
 
-use std::fs;
 use std::path::{Component, Path, PathBuf};
 
 use fence_config::spec::Effective;
@@ -9,6 +8,7 @@ use nix::fcntl::{AT_FDCWD, AtFlags};
 use nix::unistd::{AccessFlags, faccessat};
 
 use super::Resource;
+use crate::sys::files::text;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Version {
@@ -27,7 +27,7 @@ pub struct Hierarchies([Option<Own>; 3]);
 
 impl Hierarchies {
     pub fn read() -> Self {
-        let (groups, mounts) = (read("/proc/self/cgroup"), read("/proc/self/mountinfo"));
+        let (groups, mounts) = (text("/proc/self/cgroup"), text("/proc/self/mountinfo"));
         Self(Resource::ALL.map(|resource| locate(&groups, &mounts, resource.controller())))
     }
 
@@ -51,7 +51,7 @@ impl Own {
     pub fn outer_limit(&self, resource: Resource) -> Option<f64> {
         let limit = |dir: &Path| {
             let number = |file: &str, index: usize| {
-                let word = read(dir.join(file)).split_whitespace().nth(index)?.parse();
+                let word = text(dir.join(file)).split_whitespace().nth(index)?.parse();
                 word.ok().filter(|number: &f64| *number > 0.0)
             };
             match (resource, self.version) {
@@ -82,13 +82,18 @@ impl Own {
     }
 }
 
-/// A kernel file's text, or none.
-pub fn read(path: impl AsRef<Path>) -> String {
-    String::from_utf8_lossy(&fs::read(path).unwrap_or_default()).into_owned()
+/// The cgroup of `process`, which is a pid or `self`, if it is in sight.
+pub fn of_process(process: impl std::fmt::Display, resource: Resource) -> Option<Own> {
+    let groups = text(format!("/proc/{process}/cgroup"));
+    locate(
+        &groups,
+        &text("/proc/self/mountinfo"),
+        resource.controller(),
+    )
 }
 
 /// From the text of /proc/PID/cgroup and /proc/PID/mountinfo.
-pub fn locate(groups: &str, mounts: &str, controller: &str) -> Option<Own> {
+fn locate(groups: &str, mounts: &str, controller: &str) -> Option<Own> {
     let lists = |list: &str| list.split(',').any(|name| name == controller);
     let mut entries = (groups.lines()).filter_map(|line| line.split_once(':')?.1.split_once(':'));
     // A controller is in the unified hierarchy only if no other has taken it.
@@ -126,6 +131,30 @@ pub fn locate(groups: &str, mounts: &str, controller: &str) -> Option<Own> {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn limits_are_read_from_either_version_of_cgroups() {
+        let read = |files: &[(&str, &str)], resource, version| {
+            let dir = tempfile::tempdir().unwrap();
+            for (name, text) in files {
+                std::fs::write(dir.path().join(name), text).unwrap();
+            }
+            let (mount_point, dir) = (dir.path().into(), dir.path().join("below"));
+            Own {
+                version,
+                mount_point,
+                dir,
+            }
+            .outer_limit(resource)
+        };
+        let two = |file, text, resource| read(&[(file, text)], resource, Version::V2);
+        assert_eq!(two("cpu.max", "50000 100000\n", Resource::Cpus), Some(0.5));
+        assert_eq!(two("cpu.max", "max 100000\n", Resource::Cpus), None);
+        assert_eq!(two("memory.max", "4096\n", Resource::Memory), Some(4096.0));
+        assert_eq!(two("pids.max", "max\n", Resource::Pids), None);
+        let unlimited = [("cpu.cfs_quota_us", "-1\n"), ("cpu.cfs_period_us", "9\n")];
+        assert_eq!(read(&unlimited, Resource::Cpus, Version::V1), None);
+    }
 
     #[test]
     fn each_controller_is_found_in_the_hierarchy_that_has_it() {

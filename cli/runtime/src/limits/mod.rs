@@ -1,6 +1,6 @@
 //! Hard limits on memory, processor time and processes.
 //!
-//! Memory and processor time need a cgroup. Processes are capped by RLIMIT_NPROC
+//! Memory and processor time need a cgroup. Processes are limited by RLIMIT_NPROC
 //! where that binds, since it costs nothing, and by a cgroup otherwise.
 
 mod group;
@@ -77,6 +77,14 @@ impl Resource {
         outer.map(|amount| self.format(amount))
     }
 
+    /// Whether the kernel holds a process to the limit. Nothing, if its cgroup is out of sight.
+    pub fn binds(self, limits: &Limits, process: i32) -> Option<bool> {
+        let group = hierarchy::of_process(process, self).filter(|it| it.dir.is_dir())?;
+        // A quota is rounded to a microsecond.
+        let most = self.amount(limits) + 0.001;
+        Some(group.outer_limit(self).is_some_and(|limit| limit <= most))
+    }
+
     /// No command can use more than all the cores.
     pub fn limits_nothing(self, limits: &Limits) -> bool {
         self == Self::Cpus && effective(limits).cpus >= effective(&Limits::default()).cpus
@@ -138,29 +146,28 @@ pub struct Enforced {
     /// Dropped before the room that holds one of them.
     groups: Vec<Group>,
     room: Option<Room>,
-    memory: u64,
+    hierarchies: Hierarchies,
+    limits: Limits,
+    run: String,
+    init: Pid,
     /// A lower limit on the caller's own cgroup, which is then the one that binds.
-    outer_memory: Option<u64>,
+    outer_memory: Option<f64>,
 }
 
-pub struct Pending(std::thread::JoinHandle<Result<(Enforced, Hierarchies), Failure>>);
+pub struct Pending(std::thread::JoinHandle<Result<Enforced, Failure>>);
 
 impl Pending {
-    /// `init` is the sandbox's only process, and the command has not started.
-    pub fn finish(self, limits: &Limits, run: &str, init: Pid) -> Result<Enforced, Failure> {
-        let (mut enforced, hierarchies) = self.0.join().expect("capping does not panic")?;
-        for resource in [Resource::Cpus, Resource::Pids]
-            .into_iter()
-            .filter(|resource| !resource.limits_nothing(limits))
-        {
-            enforced.apply(resource, limits, &hierarchies, run, init)?;
-        }
+    /// init is the sandbox's only process, and the command has not started.
+    pub fn finish(self) -> Result<Enforced, Failure> {
+        let mut enforced = self.0.join().expect("setting a limit does not panic")?;
+        enforced.apply(Resource::Cpus)?;
+        enforced.apply(Resource::Pids)?;
         Ok(enforced)
     }
 
     /// For a sandbox that has ended before its command started.
     pub fn abandon(self) -> Option<Enforced> {
-        Some(self.0.join().ok()?.ok()?.0)
+        self.0.join().ok()?.ok()
     }
 }
 
@@ -174,90 +181,68 @@ impl Enforced {
             let mut enforced = Self {
                 groups: Vec::new(),
                 room: None,
-                memory: effective(&limits).memory,
-                outer_memory: Resource::Memory
-                    .lower_outer_limit(&limits, &hierarchies)
-                    .map(|bytes| bytes as u64),
+                outer_memory: Resource::Memory.lower_outer_limit(&limits, &hierarchies),
+                hierarchies,
+                limits,
+                run,
+                init,
             };
-            enforced.apply(Resource::Memory, &limits, &hierarchies, &run, init)?;
-            Ok((enforced, hierarchies))
+            enforced.apply(Resource::Memory).map(|()| enforced)
         };
         std::thread::Builder::new().spawn(begin).map(Pending)
     }
 
-    fn apply(
-        &mut self,
-        resource: Resource,
-        limits: &Limits,
-        hierarchies: &Hierarchies,
-        run: &str,
-        init: Pid,
-    ) -> Result<(), Failure> {
-        match self.add(resource, limits, hierarchies, run, init) {
-            Ok(()) => messages::debug(format_args!("capped {}", resource.name())),
-            Err(cause) if resource.is_asked(limits) => {
-                return Err(Failure::not_enforced(format_args!(
-                    "--{} cannot be enforced: {cause}\n{}",
-                    resource.name(),
-                    resource.cure()
-                )));
+    fn apply(&mut self, resource: Resource) -> Result<(), Failure> {
+        let name = resource.name();
+        if resource.limits_nothing(&self.limits) {
+            return Ok(());
+        }
+        match self.add(resource) {
+            Ok(()) => messages::debug(format_args!("limited {name}")),
+            Err(cause) if resource.is_asked(&self.limits) => {
+                let message = format!("--{name} cannot be enforced: {cause}");
+                return Err(Failure::not_enforced(message).hint(resource.cure()));
             }
-            Err(cause) => messages::debug(format_args!("no limit on {}: {cause}", resource.name())),
+            Err(cause) => messages::debug(format_args!("no limit on {name}: {cause}")),
         }
         Ok(())
     }
 
-    fn add(
-        &mut self,
-        resource: Resource,
-        limits: &Limits,
-        hierarchies: &Hierarchies,
-        run: &str,
-        init: Pid,
-    ) -> Result<(), StepError> {
-        let mut values = effective(limits);
+    fn add(&mut self, resource: Resource) -> Result<(), StepError> {
+        let mut values = effective(&self.limits);
         #[cfg(target_os = "linux")]
-        if resource == Resource::Pids && nproc::limit(init, values.pids) {
+        if resource == Resource::Pids && nproc::limit(self.init, values.pids) {
             return Ok(());
         }
-        let own = hierarchies.own(resource)?;
+        let own = self.hierarchies.own(resource)?;
+        let version = own.version;
         own.tighten(resource, &mut values);
-        if self.room.is_none() || own.version == Version::V1 {
-            match resource.place(hierarchies)? {
-                Place::V1(dir) => {
-                    return self
-                        .group_in(dir, own.version, run, init)?
-                        .limit(resource, &values);
-                }
-                Place::V2(way) => self.room = Some(Room::make(way, own, run, init)?),
+        if self.room.is_none() || version == Version::V1 {
+            match resource.place(&self.hierarchies)? {
+                Place::V1(dir) => return self.group_in(dir, version)?.limit(resource, &values),
+                Place::V2(way) => self.room = Some(Room::make(way, own, &self.run, self.init)?),
             }
         }
         let room = self.room.as_ref().expect("made above");
         room.enable(resource)?;
-        self.group_in(room.dir.clone(), own.version, run, init)?
-            .limit(resource, &values)
+        (self.group_in(room.dir.clone(), version)?).limit(resource, &values)
     }
 
     /// Controllers that share a hierarchy share a group.
-    fn group_in(
-        &mut self,
-        parent: PathBuf,
-        version: Version,
-        run: &str,
-        init: Pid,
-    ) -> Result<&Group, StepError> {
+    fn group_in(&mut self, parent: PathBuf, version: Version) -> Result<&Group, StepError> {
         let index = self.groups.iter().position(|group| group.is_in(&parent));
         if index.is_none() {
-            self.groups.push(Group::make(&parent, version, run, init)?);
+            self.groups
+                .push(Group::make(&parent, version, &self.run, self.init)?);
         }
         Ok(&self.groups[index.unwrap_or(self.groups.len() - 1)])
     }
 
-    /// For when the sandbox has ended. Returns lines for the user.
-    pub fn release(self) -> Vec<String> {
+    /// For when the sandbox has ended. Returns a warning if it ran out of memory.
+    pub fn release(self) -> Option<String> {
         let kills: u64 = self.groups.iter().map(Group::memory_kills).sum();
         let whom = match kills {
-            0 => return Vec::new(),
+            0 => return None,
             1 => "a process".to_owned(),
             _ => format!("{kills} processes"),
         };
@@ -267,10 +252,13 @@ impl Enforced {
             }
             None => "--memory sets it",
         };
-        vec![format!(
+        Some(format!(
             "out of memory: the kernel killed {whom} in the sandbox, whose limit is {}\n{cure}",
-            messages::bytes(self.outer_memory.unwrap_or(self.memory))
-        )]
+            messages::bytes(
+                self.outer_memory
+                    .map_or(effective(&self.limits).memory, |it| it as u64)
+            )
+        ))
     }
 }
 

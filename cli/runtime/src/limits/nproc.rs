@@ -2,14 +2,13 @@
 
 use std::os::unix::fs::MetadataExt;
 
-use nix::sys::resource::{Resource, getrlimit};
 use nix::unistd::Pid;
 
-use super::hierarchy::read;
+use crate::sys::files::text;
 
 /// Before Linux 5.14 it counted all of the user's processes, those outside too.
 pub fn counts_by_namespace() -> bool {
-    let release = read("/proc/sys/kernel/osrelease");
+    let release = text("/proc/sys/kernel/osrelease");
     let mut numbers = release
         .split(['.', '-'])
         .map(|part| part.parse::<u32>().ok());
@@ -24,29 +23,13 @@ pub fn binds(uid: u32) -> bool {
 /// Whether the limit is set and holds. Without a capability nothing can raise it again.
 #[cfg(target_os = "linux")]
 pub fn limit(init: Pid, most: u64) -> bool {
-    let status = read(format!("/proc/{init}/status"));
-    let uid = (status.lines()).find_map(|line| {
-        line.strip_prefix("Uid:")?
-            .split_whitespace()
-            .next()?
-            .parse()
-            .ok()
-    });
-    let (true, Ok((soft, hard))) = (uid.is_some_and(binds), getrlimit(Resource::RLIMIT_NPROC))
-    else {
-        return false;
-    };
-    let limit = libc::rlimit {
-        rlim_cur: soft.min(most),
-        rlim_max: hard.min(most),
-    };
-    // SAFETY: `limit` outlives the call, and the last pointer may be null.
-    unsafe {
-        libc::prlimit(
-            init.as_raw(),
-            libc::RLIMIT_NPROC,
-            &limit,
-            std::ptr::null_mut(),
-        ) == 0
-    }
+    use rustix::process::{Pid, Resource, Rlimit, getrlimit, prlimit};
+    let status = text(format!("/proc/{init}/status"));
+    let uids = status.lines().find_map(|line| line.strip_prefix("Uid:"));
+    let uid = uids.and_then(|uids| uids.split_whitespace().next()?.parse().ok());
+    let own = getrlimit(Resource::Nproc);
+    let [current, maximum] =
+        [own.current, own.maximum].map(|it| Some(it.unwrap_or(most).min(most)));
+    let (pid, limit) = (Pid::from_raw(init.as_raw()), Rlimit { current, maximum });
+    uid.is_some_and(binds) && prlimit(pid, Resource::Nproc, limit).is_ok()
 }

@@ -14,7 +14,7 @@ use nix::unistd::{Pid, geteuid};
 
 use super::Resource;
 use super::group::write;
-use super::hierarchy::{Own, locate, read};
+use super::hierarchy::{Own, of_process};
 
 const TIME_FOR_SYSTEMD: Duration = Duration::from_secs(25);
 const MAX_COMPLAINT_BYTES: u64 = 4096;
@@ -74,8 +74,7 @@ impl Scope {
         let unit = format!("fence-{run}.scope");
         let mut scope = Self::spawn(own, &unit).context("starting systemd-run")?;
         scope.wait_for_holder().context("systemd made no scope")?;
-        let groups = read(format!("/proc/{}/cgroup", scope.holder.id()));
-        scope.dir = locate(&groups, &read("/proc/self/mountinfo"), "memory")
+        scope.dir = of_process(scope.holder.id(), Resource::Memory)
             .map(|found| found.dir)
             .filter(|dir| dir.ends_with(&unit))
             .ok_or("systemd's new scope is not among the cgroups that fence can see")?;
@@ -104,7 +103,7 @@ impl Scope {
         }));
         let (input, theirs) = UnixStream::pair()?;
         input.set_read_timeout(Some(TIME_FOR_SYSTEMD))?;
-        // cat echoes it, once the scope stands.
+        // cat echoes it, once the scope exists.
         writeln!(&input, "{READY}")?;
         let stream = || theirs.try_clone().map(OwnedFd::from);
         command.stdin(stream()?).stdout(stream()?).stderr(stream()?);

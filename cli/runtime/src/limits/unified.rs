@@ -13,8 +13,9 @@ use nix::unistd::Pid;
 
 use super::Resource;
 use super::group::write;
-use super::hierarchy::{Own, read};
+use super::hierarchy::Own;
 use super::scope::{self, Scope};
+use crate::sys::files::text;
 use crate::sys::process::parent_of;
 
 /// Where the processes of a cgroup wait while it has children.
@@ -37,7 +38,7 @@ impl Way {
             }
             let me = std::process::id();
             let is_ours = |pid: u32| pid == me || parent_of(pid) == Some(me);
-            let processes = read(own.dir.join("cgroup.procs"));
+            let processes = text(own.dir.join("cgroup.procs"));
             let is_alone = processes.lines().all(|pid| pid.parse().is_ok_and(is_ours));
             if is_alone && !scope::is_undelegated_unit(&own.dir) {
                 return Ok(Self::Alone);
@@ -57,7 +58,7 @@ impl Way {
 }
 
 fn lists(dir: &Path, file: &str, resource: Resource) -> bool {
-    (read(dir.join(file)).split_whitespace()).any(|name| name == resource.controller())
+    (text(dir.join(file)).split_whitespace()).any(|name| name == resource.controller())
 }
 
 /// A cgroup whose children can have controllers.
@@ -111,5 +112,5 @@ impl Drop for Room {
 }
 
 fn move_all(from: &Path, to: &Path) -> Result<(), StepError> {
-    (read(from.join("cgroup.procs")).lines()).try_for_each(|pid| write(to, "cgroup.procs", pid))
+    (text(from.join("cgroup.procs")).lines()).try_for_each(|pid| write(to, "cgroup.procs", pid))
 }

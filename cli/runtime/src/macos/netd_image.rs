@@ -6,7 +6,8 @@ use fence_config::spec::ProxyChoice;
 
 use super::engine::Engine;
 use super::image::Image;
-use super::{build, digest, recipe};
+use super::{build, recipe};
+use crate::sys::files::sha256;
 
 pub const BINARY: &str = "/usr/bin/fence";
 
@@ -20,7 +21,7 @@ pub fn for_run(engine: &Engine, proxy: &ProxyChoice) -> Result<Image, Failure> {
         let own = [(recipe::FILE_NAME, steps.as_bytes())];
         recipe::archive(own.into_iter().chain(SOURCE.iter().copied()))
     };
-    let content = digest(&context("").map_err(Failure::other)?);
+    let content = sha256(&context("").map_err(Failure::other)?);
     let name = format!("{}netd:{}", recipe::REPOSITORY, &content[..24]);
     let job = build::Job {
         name,

@@ -2,9 +2,7 @@
 
 use std::time::{Duration, Instant};
 
-use nix::errno::Errno;
-use nix::sys::signal::{Signal, kill};
-use nix::unistd::Pid;
+use rustix::process::{Pid, Signal, kill_process};
 use serde::{Deserialize, Serialize};
 
 const POLL: Duration = Duration::from_millis(20);
@@ -53,11 +51,11 @@ pub struct Process(Identity);
 
 impl Process {
     /// It is no error if the process has ended.
-    pub fn signal(&self, signal: Signal) -> nix::Result<()> {
-        let pid = Pid::from_raw(self.0.pid as i32);
-        match self.0.hold().map_or(Ok(()), |_| kill(pid, signal)) {
-            Err(Errno::ESRCH) => Ok(()),
-            sent => sent,
+    pub fn signal(&self, signal: Signal) -> std::io::Result<()> {
+        let pid = self.0.hold().and(Pid::from_raw(self.0.pid as i32));
+        match pid.map_or(Ok(()), |pid| kill_process(pid, signal)) {
+            Err(rustix::io::Errno::SRCH) => Ok(()),
+            sent => Ok(sent?),
         }
     }
 

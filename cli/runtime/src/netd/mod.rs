@@ -4,8 +4,7 @@ pub mod resolver;
 
 use std::io;
 use std::os::fd::{AsFd, OwnedFd};
-use std::os::unix::process::CommandExt;
-use std::process::{Child, Command, ExitCode, Stdio};
+use std::process::{Child, ExitCode};
 use std::sync::Arc;
 
 use fence_config::failure::Failure;
@@ -18,9 +17,6 @@ use crate::messages;
 use crate::sys::worker::Worker;
 
 pub const ARGUMENT: &str = "__netd";
-/// glibc's long copies use `rep movsb`, which on some AMD processors is several times slower,
-/// depending on alignment. With glibc 2.36 that halved the speed of inspection.
-const PLAIN_COPIES: &str = "glibc.cpu.x86_rep_movsb_threshold=0x1000000";
 
 /// netd's `main`. Its connection to the cli is its stdin.
 #[cfg(target_os = "linux")]
@@ -39,29 +35,29 @@ pub fn serve() -> ExitCode {
 
 pub struct Netd {
     pub channel: Arc<Channel<Request, Report>>,
-    pub orders: Orders,
+    pub requests: Requests,
     place: Place,
-    /// Why it could not raise the fence, if it has said.
+    /// Why it could not put the network rules in place, if it has said.
     failure: Option<String>,
     summary: Summary,
-    authority: Option<String>,
+    ca_certificate: Option<String>,
 }
 
 /// Sends from a thread, since a netd that has been stopped takes nothing.
 #[derive(Clone)]
-pub struct Orders(Arc<Channel<Request, Report>>, Arc<Worker>);
+pub struct Requests(Arc<Channel<Request, Report>>, Arc<Worker>);
 
-impl Orders {
+impl Requests {
     /// If netd has gone, the supervisor hears of that from the channel.
-    pub fn send(&self, order: Request) {
-        self.send_with(order, None);
+    pub fn send(&self, request: Request) {
+        self.send_with(request, None);
     }
 
-    fn send_with(&self, order: Request, passed: Option<OwnedFd>) {
+    fn send_with(&self, request: Request, passed: Option<OwnedFd>) {
         let channel = self.0.clone();
         self.1.run(move || {
             let passed = Vec::from_iter(passed.iter().map(AsFd::as_fd));
-            let _ = channel.send_with(&order, &passed);
+            let _ = channel.send_with(&request, &passed);
         });
     }
 }
@@ -89,38 +85,19 @@ impl Netd {
     fn at(channel: Channel<Request, Report>, place: Place) -> Self {
         let channel = Arc::new(channel);
         Self {
-            orders: Orders(channel.clone(), Arc::default()),
+            requests: Requests(channel.clone(), Arc::default()),
             channel,
             place,
             failure: None,
             summary: Summary::default(),
-            authority: None,
+            ca_certificate: None,
         }
     }
 
     pub fn spawn() -> io::Result<Self> {
         let (channel, theirs) = Channel::pair()?;
-        let mut command = Command::new("/proc/self/exe");
-        // It parses hostile bytes, so it gets none of the caller's secrets or files.
-        command
-            .arg0("fence")
-            .arg(ARGUMENT)
-            .env_clear()
-            .env("GLIBC_TUNABLES", PLAIN_COPIES)
-            .current_dir("/");
-        command.stdin(theirs).stdout(Stdio::null());
-        // SAFETY: these are plain system calls.
-        unsafe {
-            command.pre_exec(|| {
-                crate::sys::inherit_nothing()?;
-                // A netd that has been stopped could not see that fence has gone.
-                #[cfg(target_os = "linux")]
-                nix::sys::prctl::set_pdeathsig(Signal::SIGCONT)?;
-                // Outside the terminal's session, so that Ctrl-C does not end the network.
-                Ok(nix::unistd::setsid().map(drop)?)
-            })
-        };
-        Ok(Self::at(channel, Place::Child(command.spawn()?)))
+        let process = crate::sys::spawn_self(&[ARGUMENT], theirs)?;
+        Ok(Self::at(channel, Place::Child(process)))
     }
 
     /// `descriptors` are those of `Request::Setup` but the first. Returns init's end of that one.
@@ -151,26 +128,20 @@ impl Netd {
         Ok(for_init.into())
     }
 
-    /// The certificate of the run's authority, as PEM. Only for a run that inspects.
-    pub fn authority(&mut self) -> Result<&str, Failure> {
-        if self.authority.is_none() {
-            match self.channel.recv() {
-                Ok(Report::CaCertificate(pem)) => self.authority = Some(pem),
-                Ok(Report::Failed(cause)) => self.failure = Some(cause),
-                _ => {}
-            }
-        }
-        let none = || Failure::not_enforced("netd made no certificate authority");
-        self.authority.as_deref().ok_or_else(none)
+    /// The run's CA certificate, as PEM. It is the first report of a run that inspects.
+    pub fn ca_certificate(&mut self) -> Result<&str, Failure> {
+        self.take_report();
+        let none = || Failure::not_enforced("netd made no CA certificate");
+        self.ca_certificate.as_deref().ok_or_else(none)
     }
 
     /// Has netd go on in another file of the run's log.
     pub fn switch_log(&self, file: std::fs::File) {
         match &self.place {
-            Place::Child(_) => self.orders.send_with(Request::NextLog, Some(file.into())),
+            Place::Child(_) => self.requests.send_with(Request::NextLog, Some(file.into())),
             Place::Remote(remote) => {
                 let remote = remote.clone();
-                self.orders.1.run(move || remote.switch_log(file));
+                self.requests.1.run(move || remote.switch_log(file));
             }
         }
     }
@@ -182,7 +153,7 @@ impl Netd {
             Ok(Report::Notice(line)) => messages::say(line),
             Ok(Report::Warning(line)) => messages::warn(line),
             Ok(Report::Failed(cause)) => self.failure = Some(cause),
-            Ok(Report::CaCertificate(pem)) => self.authority = Some(pem),
+            Ok(Report::CaCertificate(pem)) => self.ca_certificate = Some(pem),
             Ok(Report::Summary(summary)) => {
                 self.summary = summary;
                 return false;
@@ -194,22 +165,22 @@ impl Netd {
 
     /// For when the sandbox has ended.
     pub fn sum_up(&mut self) -> Summary {
-        self.order_and_listen(Request::Finish);
+        self.request_and_listen(Request::Finish);
         std::mem::take(&mut self.summary)
     }
 
-    fn order_and_listen(&mut self, order: Request) {
+    fn request_and_listen(&mut self, request: Request) {
         // In case it has been stopped.
         if let Place::Child(process) = &self.place {
             let _ = kill(Pid::from_raw(process.id() as i32), Signal::SIGCONT);
         }
-        self.orders.send(order);
+        self.requests.send(request);
         while self.take_report() {}
     }
 
     /// Waits for netd to complete the logs. Returns what went wrong with it, if anything did.
     pub fn finish(mut self, code: u8) -> Option<String> {
-        self.order_and_listen(Request::Exit { code });
+        self.request_and_listen(Request::Exit { code });
         let crash = self.wait();
         self.failure.or(crash)
     }

@@ -1,14 +1,13 @@
 //! Reads the host's resolver files for netd, and notices when they change.
 
 use std::net::IpAddr;
-use std::os::unix::fs::MetadataExt;
 
 use fence_protocol::ResolverFiles;
 
-const FILES: [&str; 2] = ["/etc/resolv.conf", "/etc/hosts"];
+use crate::sys::files;
+use crate::sys::stamp::Stamp;
 
-/// Inode, size and change time.
-type Stamp = Option<(u64, u64, i64, i64)>;
+const FILES: [&str; 2] = ["/etc/resolv.conf", "/etc/hosts"];
 
 pub struct ResolverWatch {
     stamps: [Stamp; 2],
@@ -38,17 +37,12 @@ impl ResolverWatch {
 }
 
 fn stamps() -> [Stamp; 2] {
-    FILES.map(|path| {
-        std::fs::metadata(path)
-            .ok()
-            .map(|it| (it.ino(), it.size(), it.ctime(), it.ctime_nsec()))
-    })
+    FILES.map(|path| Stamp::of(path.as_ref()))
 }
 
 /// A missing file is an empty one, as it is to libc.
 fn read(servers: &[IpAddr], extra_hosts: &str) -> ResolverFiles {
-    let [mut resolv_conf, hosts] = FILES
-        .map(|path| String::from_utf8_lossy(&std::fs::read(path).unwrap_or_default()).into_owned());
+    let [mut resolv_conf, hosts] = FILES.map(files::text);
     if !servers.is_empty() {
         let others =
             (resolv_conf.lines()).filter(|line| !line.trim_start().starts_with("nameserver"));

@@ -9,15 +9,15 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 
-use data_encoding::HEXLOWER;
 use fence_config::failure::Failure;
 use fence_config::paths::shown;
 use fence_protocol::{Context, StepError};
 use tar::EntryType;
 
 pub use self::name::Name;
-pub use self::oci::write_archive;
+pub use self::oci::{architecture, write_archive};
 use crate::messages;
+use crate::sys::files::sha256;
 use crate::sys::network::{ROOT_FILES, host_roots};
 
 /// Where the image has fence.
@@ -60,7 +60,7 @@ impl Root {
 }
 
 /// fence's root file system: the binary, its loader and libraries, the host's
-/// certificate authorities, their licences, /tmp and a minimal /etc.
+/// CA certificates, their licences, /tmp and a minimal /etc.
 pub fn root() -> Result<Root, Failure> {
     root_with(&[])
 }
@@ -87,7 +87,7 @@ fn files() -> Result<Files, StepError> {
     }
     let roots = host_roots();
     if roots.is_empty() {
-        messages::say("this system has no certificate authorities, so fence's image trusts none");
+        messages::say("this system has no CA certificates, so fence's image trusts none");
     }
     let etc = ETC.map(|(path, text)| (path.into(), text.into()));
     let data = [(ROOT_FILES[0].into(), roots)].into_iter().chain(etc);
@@ -128,9 +128,4 @@ fn append(
     header.set_gid(0);
     header.set_mtime(0);
     tar.append_data(&mut header, path, bytes)
-}
-
-/// ring's, which is quick in a debug build too.
-fn sha256(bytes: &[u8]) -> String {
-    HEXLOWER.encode(ring::digest::digest(&ring::digest::SHA256, bytes).as_ref())
 }

@@ -4,7 +4,8 @@ use std::io::{self, Write};
 
 use serde_json::{Value, json};
 
-use super::{BINARY, Name, Root, append, sha256};
+use super::{BINARY, Name, Root, append};
+use crate::sys::files::sha256;
 
 const MEDIA: &str = "application/vnd.oci.image";
 
@@ -107,7 +108,7 @@ fn config(layer: &Blob) -> Value {
 }
 
 /// Images use Go's names.
-fn architecture() -> &'static str {
+pub fn architecture() -> &'static str {
     match std::env::consts::ARCH {
         "x86_64" => "amd64",
         "aarch64" => "arm64",

@@ -16,9 +16,9 @@ mod record;
 mod remove;
 pub mod unshown;
 
-use std::fs::{self, DirBuilder, File};
+use std::fs::{self, File};
 use std::io::{self, Read};
-use std::os::unix::fs::{DirBuilderExt, MetadataExt};
+use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
 use fence_config::failure::Failure;
@@ -32,6 +32,7 @@ pub use self::list::{Found, Status, find, list};
 pub use self::record::{Attachment, Record, masked_command};
 pub use self::remove::remove_tree;
 use crate::messages;
+use crate::sys::files::make_private_dir;
 
 const RUNS: &str = "runs";
 const LIVE: &str = "live";
@@ -74,14 +75,19 @@ fn spare_state_dir() -> Option<PathBuf> {
 
 /// For a sidecar, whose root may be read-only. Commands that are run beside it find the same place.
 pub fn make_some_state_dir() -> Result<(), Failure> {
-    if paths::state_dir().is_some_and(|usual| make_dir(&usual).is_ok()) {
+    if paths::state_dir().is_some_and(|usual| make_private_dir(&usual).is_ok()) {
         return Ok(());
     }
-    make_dir(SPARE_STATE.as_ref()).map_err(|error| {
+    make_private_dir(SPARE_STATE.as_ref()).map_err(|error| {
         Failure::other(format_args!(
             "cannot write to {SPARE_STATE}: {error}\ngive the sidecar a writable /tmp"
         ))
     })
+}
+
+/// For a path in the state directory.
+pub fn cannot_write(path: &Path) -> impl Fn(io::Error) -> Failure {
+    move |error| Failure::other(format!("cannot write to {}: {error}", shown(path))).hint(CURE)
 }
 
 pub fn is_live(id: &str) -> bool {
@@ -91,14 +97,9 @@ pub fn is_live(id: &str) -> bool {
 impl Run {
     pub fn begin(spec: &RunSpec, attachment: Option<Attachment>) -> Result<Self, Failure> {
         let state = state_dir()?;
-        let unwritable = |error: io::Error| {
-            Failure::other(format_args!(
-                "cannot write to {}: {error}\n{CURE}",
-                shown(&state)
-            ))
-        };
+        let unwritable = &cannot_write(&state);
         let live = state.join(LIVE);
-        make_dir(&live).map_err(unwritable)?;
+        make_private_dir(&live).map_err(unwritable)?;
         // Or a sweep could take a new directory before its lock is on, and two runs one name.
         let _all = lock(&live, FlockArg::LockExclusive).map_err(unwritable)?;
         if sweep(&live) > 0 {
@@ -114,10 +115,10 @@ impl Run {
         let id = random_id()?;
         let (dir, scratch) = (state.join(RUNS).join(&id), state.join(LIVE).join(&id));
         // The lock comes before the record, so that no reader takes a new run for a killed one.
-        make_dir(&scratch)?;
+        make_private_dir(&scratch)?;
         let held = lock(&scratch, FlockArg::LockExclusive)?;
         let record = Record::new(&id, spec, attachment);
-        make_dir(&dir).and_then(|()| record.save(&dir))?;
+        make_private_dir(&dir).and_then(|()| record.save(&dir))?;
         Ok(Self {
             id,
             dir,
@@ -182,10 +183,6 @@ pub fn is_id(text: &str) -> bool {
     text.len() == 2 * ID_BYTES && text.bytes().all(|byte| byte.is_ascii_hexdigit())
 }
 
-fn make_dir(dir: &Path) -> io::Result<()> {
-    DirBuilder::new().recursive(true).mode(0o700).create(dir)
-}
-
 fn is_held(dir: &Path) -> bool {
     lock(dir, FlockArg::LockSharedNonblock)
         .is_err_and(|error| error.kind() == io::ErrorKind::WouldBlock)
@@ -198,5 +195,5 @@ pub fn lock(dir: &Path, how: FlockArg) -> io::Result<Flock<File>> {
 pub fn random_id() -> io::Result<String> {
     let mut bytes = [0; ID_BYTES];
     File::open("/dev/urandom")?.read_exact(&mut bytes)?;
-    Ok(bytes.iter().map(|byte| format!("{byte:02x}")).collect())
+    Ok(data_encoding::HEXLOWER.encode(&bytes))
 }

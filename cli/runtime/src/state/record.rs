@@ -3,8 +3,8 @@
 use std::collections::BTreeMap;
 use std::ffi::OsStr;
 use std::fs::{self, File};
-use std::io::{self, Read, Write};
-use std::os::unix::fs::{OpenOptionsExt, symlink};
+use std::io::{self, Read};
+use std::os::unix::fs::symlink;
 use std::path::Path;
 use std::time::SystemTime;
 
@@ -14,6 +14,7 @@ use fence_config::spec::{BackendSpec, Home, ImageSource, RunSpec};
 use fence_core::policy::Net;
 use serde::{Deserialize, Serialize};
 
+use crate::sys::files;
 use crate::sys::process::Identity;
 
 const VERSION: u32 = 1;
@@ -49,7 +50,8 @@ pub struct Record {
     pub home: String,
     /// Names, never values.
     pub variables: Vec<String>,
-    pub caps: Caps,
+    #[serde(rename = "caps")]
+    pub limits: Limits,
     pub process: Option<Identity>,
     /// RFC 3339 in UTC, of one length, so that the order of the text is that of time.
     pub started: String,
@@ -77,7 +79,7 @@ pub struct Mount {
 
 /// What was asked for. Null stands for the default.
 #[derive(Default, Serialize, Deserialize)]
-pub struct Caps {
+pub struct Limits {
     pub memory: Option<u64>,
     pub cpus: Option<f64>,
     pub pids: Option<u64>,
@@ -126,7 +128,7 @@ impl Record {
                 Home::Ephemeral => "ephemeral".to_owned(),
             },
             variables: spec.env.keys().map(text).collect(),
-            caps: Caps {
+            limits: Limits {
                 memory: spec.settings.memory,
                 cpus: spec.settings.cpus,
                 pids: spec.settings.pids,
@@ -149,7 +151,7 @@ impl Record {
                 mounts: Vec::new(),
                 home: "ephemeral".to_owned(),
                 variables: Vec::new(),
-                caps: Caps::default(),
+                limits: Limits::default(),
                 ..record
             },
         }
@@ -168,15 +170,8 @@ impl Record {
         Some(())
     }
 
-    /// Whole or not at all for a reader. It is not synced: no run should wait for a disk.
     pub fn save(&self, dir: &Path) -> io::Result<()> {
-        let draft = dir.join("record.new");
-        let mut options = File::options();
-        options.write(true).create(true).truncate(true).mode(0o600);
-        options
-            .open(&draft)?
-            .write_all(&serde_json::to_vec(self)?)?;
-        fs::rename(draft, dir.join(FILE))
+        files::replace(dir, FILE, &serde_json::to_vec(self)?, 0o600)
     }
 
     /// Nothing, if the run has yet to write it or has just been cleared away.

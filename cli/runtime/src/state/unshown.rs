@@ -6,7 +6,8 @@ use std::path::PathBuf;
 
 use serde::{Deserialize, Serialize};
 
-use super::{Run, ids_in, is_live, make_dir};
+use super::{Run, ids_in, is_live};
+use crate::sys::files;
 
 const VERSION: u32 = 1;
 
@@ -43,19 +44,16 @@ impl Unshown {
 
     /// If this fails the disk is full, which the event log reports.
     pub fn save(&self, warnings: Vec<String>) {
-        let path = self.dir.join(&self.run);
         if warnings.is_empty() {
-            return drop(fs::remove_file(path));
+            return drop(fs::remove_file(self.dir.join(&self.run)));
         }
         let stored = Stored {
             version: VERSION,
             places: self.places.clone(),
             warnings,
         };
-        let _ = make_dir(&self.dir).and_then(|()| {
-            let draft = tempfile::NamedTempFile::new_in(&self.dir)?;
-            fs::write(&draft, serde_json::to_vec(&stored)?)?;
-            Ok(draft.persist(path)?)
+        let _ = files::make_private_dir(&self.dir).and_then(|()| {
+            files::replace(&self.dir, &self.run, &serde_json::to_vec(&stored)?, 0o600)
         });
     }
 

@@ -2,9 +2,10 @@
 
 use std::fs::File;
 use std::io;
-use std::os::fd::{AsRawFd, OwnedFd};
+use std::os::fd::OwnedFd;
 
 use nix::sys::termios::{LocalFlags, SetArg, Termios, tcgetattr, tcsetattr};
+use rustix::termios::{Winsize, tcsetwinsize};
 use serde::{Deserialize, Serialize};
 
 /// A terminal on another kernel, apart from its bytes.
@@ -52,7 +53,7 @@ impl Master {
     }
 
     pub fn resize(&self, rows: u16, columns: u16) {
-        self.set_size(libc::winsize {
+        self.set_size(Winsize {
             ws_row: rows,
             ws_col: columns,
             ws_xpixel: 0,
@@ -60,11 +61,10 @@ impl Master {
         });
     }
 
-    pub fn set_size(&self, size: libc::winsize) {
+    pub fn set_size(&self, size: Winsize) {
         match &self.remote {
             Some(screen) => screen.resize(size.ws_row, size.ws_col),
-            // SAFETY: takes a `winsize`, which outlives the call.
-            None => _ = unsafe { libc::ioctl(self.file.as_raw_fd(), libc::TIOCSWINSZ, &size) },
+            None => _ = tcsetwinsize(&self.file, size),
         }
     }
 }

@@ -5,5 +5,5 @@ mod streams;
 mod terminal;
 
 pub use self::master::{Master, Modes, RemoteTerminal};
-pub use self::streams::Streams;
+pub use self::streams::{Streams, copy};
 pub use self::terminal::Terminal;

@@ -145,12 +145,12 @@ impl Streams {
         }
         if let Some((from, to)) = self.input.take() {
             let ended = self.ended.clone();
-            thread::Builder::new().spawn(move || copy(from, to, &ended))?;
+            thread::Builder::new()
+                .spawn(move || copy(from, to, || !ended.load(Ordering::Relaxed)))?;
         }
         for (from, to) in self.outputs.drain(..) {
-            self.copiers.push(
-                thread::Builder::new().spawn(move || copy(from, to, &AtomicBool::new(false)))?,
-            );
+            self.copiers
+                .push(thread::Builder::new().spawn(move || copy(from, to, || true))?);
         }
         Ok(())
     }
@@ -177,15 +177,23 @@ impl Streams {
     }
 }
 
-fn copy(mut from: File, mut to: File, ended: &AtomicBool) -> io::Result<()> {
+/// Until the end, or until `goes_on` says no. `io::copy` would splice, and hold a pipe's lock while
+/// it waits on the other side.
+pub fn copy(
+    mut from: impl Read + AsFd,
+    mut to: impl Write,
+    goes_on: impl Fn() -> bool,
+) -> io::Result<()> {
     let mut buffer = vec![0; CHUNK];
-    while !ended.load(Ordering::Relaxed) {
+    while goes_on() {
         match from.read(&mut buffer) {
             Ok(0) => break,
             Ok(length) => to.write_all(&buffer[..length])?,
             Err(error) if error.kind() == io::ErrorKind::Interrupted => {}
             // How a terminal ends.
-            Err(error) if error.raw_os_error() == Some(libc::EIO) && from.is_terminal() => break,
+            Err(error) if error.raw_os_error() == Some(libc::EIO) && from.as_fd().is_terminal() => {
+                break;
+            }
             Err(error) => return Err(error),
         }
     }

@@ -9,7 +9,7 @@
 
 use std::fs::File;
 use std::io::{self, ErrorKind, IsTerminal, Read, Write};
-use std::os::fd::{AsFd, AsRawFd, BorrowedFd};
+use std::os::fd::{AsFd, BorrowedFd};
 use std::os::unix::fs::OpenOptionsExt;
 use std::time::{Duration, Instant};
 
@@ -208,14 +208,7 @@ impl Terminal {
     }
 
     pub fn copy_size(&self) {
-        let mut size = libc::winsize {
-            ws_row: 0,
-            ws_col: 0,
-            ws_xpixel: 0,
-            ws_ypixel: 0,
-        };
-        // SAFETY: takes a `winsize`, which outlives the call.
-        if unsafe { libc::ioctl(self.real.as_raw_fd(), libc::TIOCGWINSZ, &mut size) } == 0 {
+        if let Ok(size) = rustix::termios::tcgetwinsize(&self.real) {
             self.master.set_size(size);
         }
     }

@@ -6,13 +6,12 @@ use std::time::{Duration, Instant};
 
 use fence_config::failure::Failure;
 use fence_config::spec::{RunSpec, Seccomp};
-use fence_core::ruleset;
-use fence_protocol::handover::{FromInit, Network, Spec, ToInit};
+use fence_protocol::handover::{FromInit, Spec, ToInit};
 use fence_protocol::{Context, exit};
 use nix::poll::{PollFd, PollFlags};
 use nix::sys::signal::Signal;
 
-use crate::backend::{Init, Started};
+use crate::backend::{Init, NETWORK, Started};
 use crate::messages;
 use crate::stdio::{Master, Streams, Terminal};
 use crate::sys::signals::{Interrupt, Signals};
@@ -46,7 +45,7 @@ pub struct Command {
 
 impl Command {
     /// Tells init what to run, and returns once the network rules are in place.
-    pub fn hand_over(
+    pub fn set_up(
         started: Started,
         spec: &RunSpec,
         layout: &Layout,
@@ -55,8 +54,7 @@ impl Command {
         let mut streams = Streams::inspect(spec.settings.tty)?;
         let mut provided = started.env;
         provided.extend(layout.env.clone());
-        let env = environment::compose(provided, &spec.env, &layout.cwd);
-        let mut env = env.into_iter().collect();
+        let mut env = environment::compose(provided, &spec.env, &layout.cwd);
         inside::add_to_path(&mut env);
         let command = Spec {
             argv: spec.argv.clone(),
@@ -69,12 +67,7 @@ impl Command {
             streams: streams.kinds(),
             no_new_privileges: spec.settings.no_new_privileges(),
             seccomp: spec.settings.seccomp() != Seccomp::Unconfined,
-            network: Network {
-                own_v4: ruleset::OWN_V4,
-                own_v6: ruleset::OWN_V6,
-                gate_port: ruleset::GATE_PORT,
-                log_group: ruleset::LOG_GROUP,
-            },
+            network: NETWORK,
             image: started.image,
         };
 
@@ -252,15 +245,11 @@ impl Command {
                     return if for_terminal { Ok(()) } else { self.resume() };
                 }
                 // With our terminal raw, Ctrl-Z reached only the command, and the rest of our job is due it.
-                let whole_job = terminal.release() || for_terminal;
-                (
-                    if for_terminal {
-                        Signal::SIGTTIN
-                    } else {
-                        Signal::SIGTSTP
-                    },
-                    whole_job,
-                )
+                let was_raw = terminal.release();
+                match for_terminal {
+                    true => (Signal::SIGTTIN, true),
+                    false => (Signal::SIGTSTP, was_raw),
+                }
             }
         };
         (self.signals.iter()).for_each(|it| it.stop(own_signal, whole_job));
@@ -290,8 +279,8 @@ impl Command {
     }
 
     /// If init has gone, the loop hears of it next.
-    fn tell(&self, order: &ToInit) {
-        let _ = self.init.send(order);
+    fn tell(&self, request: &ToInit) {
+        let _ = self.init.send(request);
     }
 }
 

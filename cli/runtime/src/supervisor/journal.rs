@@ -8,7 +8,7 @@ use std::sync::{Arc, Mutex};
 use fence_protocol::Request;
 
 use crate::messages::{self, Message};
-use crate::netd::Orders;
+use crate::netd::Requests;
 use crate::state::unshown::Unshown;
 use crate::state::{Run, event_log};
 use crate::sys::worker::{Worker, lock};
@@ -27,7 +27,7 @@ pub struct Journal {
 #[derive(Default)]
 struct State {
     /// netd writes the logs, for as long as it lives.
-    netd: Option<Orders>,
+    netd: Option<Requests>,
     recorded: BTreeSet<String>,
     /// Some came when netd no longer took them.
     late: bool,
@@ -40,7 +40,7 @@ struct State {
 impl Journal {
     /// Takes over from `output`. It records the warnings that came before the run had a log, and
     /// repeats those that earlier runs in the same place could not show.
-    pub fn start(run: &Run, netd: Orders) -> Arc<Self> {
+    pub fn start(run: &Run, netd: Requests) -> Arc<Self> {
         let journal = Arc::new(Self {
             run_dir: run.dir.clone(),
             unshown: Unshown::of(run),

@@ -5,6 +5,7 @@ mod command;
 mod journal;
 mod log_file;
 mod netd_setup;
+mod stop;
 mod summary;
 
 use std::os::fd::AsFd;
@@ -21,6 +22,7 @@ use nix::poll::{PollFd, PollFlags, poll};
 use self::command::Command;
 use self::journal::Journal;
 use self::netd_setup::Network;
+pub use self::stop::stop;
 use crate::backend::{self, Backend, Blueprint};
 use crate::messages;
 use crate::state::{Attachment, Run};
@@ -123,7 +125,7 @@ impl Supervisor<'_, '_> {
         let (spec, run) = (self.spec, self.run);
         let to_netd = self.network.configure()?;
         let ca_certificate = match spec.policy.is_inspecting() {
-            true => self.network.netd.authority()?,
+            true => self.network.netd.ca_certificate()?,
             false => "",
         };
         if self.layout.has_bundle() {
@@ -142,11 +144,11 @@ impl Supervisor<'_, '_> {
         if let Some(mut started) = started {
             warnings.splice(0..0, std::mem::take(&mut started.warnings));
             warnings.extend((spec.network.publish.iter()).filter_map(|it| it.warning()));
-            let command = Command::hand_over(started, spec, &self.layout, ignored_signals);
+            let command = Command::set_up(started, spec, &self.layout, ignored_signals);
             self.command = Some(command?);
         }
         messages::debug("the network rules are in place");
-        self.backend.before_command(run)?;
+        self.backend.before_command()?;
 
         let journal = self.journal();
         if !spec.quiet {
@@ -198,7 +200,7 @@ impl Supervisor<'_, '_> {
                 ticked = Instant::now();
                 let network = &mut self.network;
                 if let Some(files) = network.resolver.as_mut().and_then(|it| it.changed()) {
-                    network.netd.orders.send(Request::Resolver(files));
+                    network.netd.requests.send(Request::Resolver(files));
                 }
                 if let Some(file) = network.log.rotate() {
                     network.netd.switch_log(file);
@@ -247,7 +249,7 @@ impl Supervisor<'_, '_> {
 
     /// It starts threads, so it is not made before it is needed.
     fn journal(&mut self) -> Arc<Journal> {
-        let start = || Journal::start(self.run, self.network.netd.orders.clone());
+        let start = || Journal::start(self.run, self.network.netd.requests.clone());
         self.journal.get_or_insert_with(start).clone()
     }
 }

@@ -1,5 +1,6 @@
 //! Thin wrappers around the operating system, which know nothing of runs.
 
+pub mod files;
 #[cfg(target_os = "linux")]
 pub mod identity;
 #[cfg(target_os = "linux")]
@@ -10,7 +11,13 @@ pub mod process;
 #[cfg_attr(not(target_os = "linux"), path = "../macos/signal_queue.rs")]
 mod signal_queue;
 pub mod signals;
+pub mod stamp;
 pub mod worker;
+
+use std::io;
+use std::os::fd::OwnedFd;
+use std::os::unix::process::CommandExt;
+use std::process::{Child, Command, Stdio};
 
 use nix::sys::stat::Mode;
 
@@ -22,22 +29,28 @@ pub fn umask() -> u32 {
 
 /// Marks every descriptor but the standard three to close at exec. One that the
 /// caller left open could be a way out.
-#[cfg(target_os = "linux")]
-pub fn inherit_nothing() -> std::io::Result<()> {
-    // SAFETY: takes integers only, and closes nothing yet.
-    let status = unsafe {
-        libc::syscall(
-            libc::SYS_close_range,
-            3,
-            u32::MAX,
-            libc::CLOSE_RANGE_CLOEXEC,
-        )
-    };
-    Ok(nix::errno::Errno::result(status).map(drop)?)
+pub fn inherit_nothing() -> io::Result<()> {
+    // SAFETY: closes nothing yet.
+    #[cfg(target_os = "linux")]
+    nix::errno::Errno::result(unsafe {
+        libc::syscall(libc::SYS_close_range, 3, !0, libc::CLOSE_RANGE_CLOEXEC)
+    })?;
+    Ok(())
 }
 
-/// Only the Linux modules start a process of the run.
-#[cfg(not(target_os = "linux"))]
-pub fn inherit_nothing() -> std::io::Result<()> {
-    Err(std::io::ErrorKind::Unsupported.into())
+/// Starts this binary again as a helper process, with `connection` as its stdin. It gets none of
+/// the caller's variables or files, and is outside the terminal's session, where Ctrl-C would end it.
+pub fn spawn_self(words: &[&str], connection: OwnedFd) -> io::Result<Child> {
+    let mut command = Command::new("/proc/self/exe");
+    command.arg0("fence").args(words).env_clear();
+    (command.current_dir("/").stdin(connection)).stdout(Stdio::null());
+    let detach = || {
+        inherit_nothing()?;
+        // A helper that has been stopped could not see that fence has gone.
+        #[cfg(target_os = "linux")]
+        nix::sys::prctl::set_pdeathsig(nix::sys::signal::Signal::SIGCONT)?;
+        Ok(nix::unistd::setsid().map(drop)?)
+    };
+    // SAFETY: the closure only makes system calls.
+    unsafe { command.pre_exec(detach) }.spawn()
 }

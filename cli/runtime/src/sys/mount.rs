@@ -1,14 +1,15 @@
-//! The kernel's descriptor-based mount calls, which nix lacks.
+//! The kernel's descriptor-based mount calls.
 
 use std::io;
-use std::os::fd::{AsRawFd, BorrowedFd, FromRawFd, OwnedFd, RawFd};
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
 use std::path::Path;
 use std::sync::OnceLock;
 
-use nix::NixPath;
 use nix::errno::Errno;
 use nix::fcntl::OFlag;
 use nix::sys::resource::{Resource, getrlimit, setrlimit};
+use rustix::fs::CWD;
+use rustix::mount::{MoveMountFlags, OpenTreeFlags, move_mount, open_tree};
 
 /// The soft and hard limits on open files that fence was started with.
 static CALLERS_LIMITS: OnceLock<(u64, u64)> = OnceLock::new();
@@ -33,26 +34,19 @@ pub struct Tree(OwnedFd);
 
 impl Tree {
     pub fn copy(path: &Path) -> io::Result<Self> {
-        Self::open(libc::AT_FDCWD, path, 0)
+        Self::open(CWD, path, OpenTreeFlags::empty())
     }
 
     /// For a path that had no links in it, and where a live sandbox could since have put one.
     pub fn copy_without_links(path: &Path) -> io::Result<Self> {
         let place = fence_config::paths::open_without_links(path, OFlag::O_PATH)?;
-        Self::open(place.as_raw_fd(), Path::new(""), libc::AT_EMPTY_PATH)
+        Self::open(place.as_fd(), Path::new(""), OpenTreeFlags::AT_EMPTY_PATH)
     }
 
-    fn open(from: RawFd, path: &Path, flags: i32) -> io::Result<Self> {
-        let flags =
-            libc::OPEN_TREE_CLONE | libc::OPEN_TREE_CLOEXEC | (libc::AT_RECURSIVE | flags) as u32;
-        // SAFETY: the path outlives the call.
-        let fd = path.with_nix_path(|path| unsafe {
-            libc::syscall(libc::SYS_open_tree, from, path.as_ptr(), flags)
-        })?;
-        // SAFETY: the descriptor is new, and ours alone.
-        Ok(Self(unsafe {
-            OwnedFd::from_raw_fd(Errno::result(fd)? as i32)
-        }))
+    fn open(from: BorrowedFd<'_>, path: &Path, flags: OpenTreeFlags) -> io::Result<Self> {
+        let copy = OpenTreeFlags::OPEN_TREE_CLONE | OpenTreeFlags::AT_RECURSIVE;
+        let flags = flags | copy | OpenTreeFlags::OPEN_TREE_CLOEXEC;
+        Ok(Self(open_tree(from, path, flags)?))
     }
 
     /// Sets `MOUNT_ATTR_*` flags on every mount in the tree, and cuts it off from the host's later mounts.
@@ -70,21 +64,11 @@ impl Tree {
     }
 
     pub fn attach(&self, at: &Path) -> io::Result<()> {
-        let flags = libc::MOVE_MOUNT_F_EMPTY_PATH | libc::MOVE_MOUNT_T_SYMLINKS;
-        // SAFETY: both paths outlive the call.
-        let status = at.with_nix_path(|at| unsafe {
-            libc::syscall(
-                libc::SYS_move_mount,
-                self.0.as_raw_fd(),
-                c"".as_ptr(),
-                libc::AT_FDCWD,
-                at.as_ptr(),
-                flags,
-            )
-        })?;
-        Ok(Errno::result(status).map(drop)?)
+        let flags = MoveMountFlags::MOVE_MOUNT_F_EMPTY_PATH | MoveMountFlags::MOVE_MOUNT_T_SYMLINKS;
+        Ok(move_mount(&self.0, "", CWD, at, flags)?)
     }
 
+    /// Neither nix nor rustix has `mount_setattr`.
     fn set(&self, attr_set: u64, userns_fd: u64) -> io::Result<()> {
         let attributes = libc::mount_attr {
             attr_set,

@@ -1,14 +1,13 @@
 //! A run's processes, held so that a reused pid is never signalled.
 
-use std::fs;
-use std::os::fd::{AsFd, AsRawFd, FromRawFd, OwnedFd};
+use std::os::fd::{AsFd, OwnedFd};
 use std::os::unix::fs::MetadataExt;
 use std::time::Duration;
+use std::{fs, io};
 
 use fence_protocol::channel::retry;
-use nix::errno::Errno;
 use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
-use nix::sys::signal::Signal;
+use rustix::process::{Pid, PidfdFlags, Signal, pidfd_open, pidfd_send_signal};
 use serde::{Deserialize, Serialize};
 
 #[derive(PartialEq, Eq, Serialize, Deserialize)]
@@ -44,13 +43,18 @@ impl Identity {
 const PARENT: usize = 4;
 const START_TIME: usize = 22;
 
+/// Every process that the caller may see.
+pub fn pids() -> impl Iterator<Item = u32> {
+    let entries = fs::read_dir("/proc").into_iter().flatten().flatten();
+    entries.filter_map(|entry| entry.file_name().to_str()?.parse().ok())
+}
+
 pub fn parent_of(pid: u32) -> Option<u32> {
     stat_field(pid, PARENT)?.try_into().ok()
 }
 
 fn stat_field(pid: u32, number: usize) -> Option<u64> {
-    let stat = fs::read(format!("/proc/{pid}/stat")).ok()?;
-    let stat = String::from_utf8_lossy(&stat);
+    let stat = super::files::text(format!("/proc/{pid}/stat"));
     // The second field is a name, which may hold anything.
     let (_, rest) = stat.rsplit_once(") ")?;
     rest.split(' ').nth(number - 3)?.parse().ok()
@@ -63,22 +67,15 @@ pub struct Process {
 
 impl Process {
     fn open(pid: u32) -> Option<Self> {
-        // SAFETY: takes integers only.
-        let fd = Errno::result(unsafe { libc::syscall(libc::SYS_pidfd_open, pid, 0) }).ok()?;
-        // SAFETY: the descriptor is new, and ours alone.
-        let fd = unsafe { OwnedFd::from_raw_fd(fd as i32) };
+        let fd = pidfd_open(Pid::from_raw(pid as i32)?, PidfdFlags::empty()).ok()?;
         Some(Self { pid, fd })
     }
 
     /// It is no error if the process has ended.
-    pub fn signal(&self, signal: Signal) -> nix::Result<()> {
-        let (fd, no_info) = (self.fd.as_raw_fd(), std::ptr::null::<libc::siginfo_t>());
-        // SAFETY: takes integers, and a pointer that may be null.
-        let status =
-            unsafe { libc::syscall(libc::SYS_pidfd_send_signal, fd, signal as i32, no_info, 0) };
-        match Errno::result(status) {
-            Ok(_) | Err(Errno::ESRCH) => Ok(()),
-            Err(errno) => Err(errno),
+    pub fn signal(&self, signal: Signal) -> io::Result<()> {
+        match pidfd_send_signal(&self.fd, signal) {
+            Err(rustix::io::Errno::SRCH) => Ok(()),
+            sent => Ok(sent?),
         }
     }
 
@@ -90,9 +87,7 @@ impl Process {
 
     pub fn children(&self) -> Vec<Self> {
         let is_child = |pid: u32| parent_of(pid) == Some(self.pid);
-        let entries = fs::read_dir("/proc").into_iter().flatten().flatten();
-        let children = entries
-            .filter_map(|entry| entry.file_name().to_str()?.parse().ok())
+        let children = pids()
             .filter(|&pid| is_child(pid))
             .filter_map(|pid| Self::open(pid).filter(|_| is_child(pid)))
             .collect();

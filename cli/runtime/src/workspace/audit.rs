@@ -6,7 +6,7 @@ use std::fs;
 use std::path::{Path, PathBuf};
 
 use super::autorun;
-use super::stamp::Stamp;
+use crate::sys::stamp::Stamp;
 
 /// Stands for every entry of a directory, among the paths that an audit has read.
 pub const ANY_ENTRY: &str = "*";

@@ -16,8 +16,8 @@ use fence_config::paths::{Route, shown};
 
 use super::arrivals::Arrivals;
 use super::audit::{ANY_ENTRY, Audit, Finding, Subject};
-use super::stamp::{self, Stamp};
 use super::{Layout, autorun};
+use crate::sys::stamp::{self, Stamp};
 
 /// Leaves the processor to the command.
 const TIME_PER_TICK: Duration = Duration::from_millis(50);

@@ -1,4 +1,4 @@
-//! The bundle of certificate authorities that the sandbox's programs are pointed at.
+//! The bundle of CA certificates that the sandbox's programs are pointed at.
 
 use std::path::Path;
 
@@ -6,7 +6,8 @@ use fence_config::failure::Failure;
 use fence_config::spec::TRUST_VARIABLES;
 
 use super::Layout;
-use super::provided::{PLACE, cannot_make};
+use super::provided::PLACE;
+use crate::state::cannot_write;
 use crate::sys::network::host_roots;
 
 const NAME: &str = "ca-bundle.pem";
@@ -39,6 +40,6 @@ impl Layout {
         };
         let file = std::fs::File::options().append(true).open(path);
         file.and_then(|mut file| write!(file, "\n{pem}"))
-            .map_err(cannot_make(path))
+            .map_err(cannot_write(path))
     }
 }

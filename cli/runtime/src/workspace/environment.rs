@@ -1,16 +1,15 @@
 //! The command's environment: what was named, and next to nothing else.
 
-use std::ffi::OsString;
 use std::path::Path;
 
 pub use fence_config::spec::Variables;
 use fence_protocol::handover::{HOME, USER};
 
 const INHERITED: [&str; 5] = ["TERM", "LANG", "LC_ALL", "LC_CTYPE", "TZ"];
-const DEFAULT_PATH: &str = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin";
+pub const DEFAULT_PATH: &str = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin";
 
 /// Later wins: the backend's variables, fence's, the caller's few, and the named ones.
-pub fn compose(backend: Variables, named: &Variables, cwd: &Path) -> Vec<(OsString, OsString)> {
+pub fn compose(backend: Variables, named: &Variables, cwd: &Path) -> Variables {
     let mut all = Variables::from([("PATH".into(), DEFAULT_PATH.into())]);
     all.extend(backend);
     all.extend(
@@ -24,5 +23,5 @@ pub fn compose(backend: Variables, named: &Variables, cwd: &Path) -> Vec<(OsStri
             .filter_map(|name| Some((name.into(), std::env::var_os(name)?))),
     );
     all.extend(named.clone());
-    all.into_iter().collect()
+    all
 }

@@ -1,8 +1,8 @@
 //! The sandbox's home: `STATE/homes/KEY/home`, or a directory that ends with the run.
 
-use std::fs::{self, DirBuilder, File, Permissions};
-use std::io::{self, Write};
-use std::os::unix::fs::{DirBuilderExt, MetadataExt, PermissionsExt};
+use std::fs::{self, File};
+use std::io;
+use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
 use fence_config::failure::Failure;
@@ -11,14 +11,15 @@ use fence_config::spec::{Home, Mount, RunSpec};
 use fence_protocol::handover::HOME;
 use nix::fcntl::{Flock, FlockArg};
 use serde_json::{Value, json};
-use sha2::{Digest, Sha256};
 
-use super::provided::{Provided, cannot_make};
+use super::provided::Provided;
+use crate::state::cannot_write;
+use crate::sys::files::{self, set_mode};
 use crate::{messages, state};
 
 const VERSION: u64 = 1;
 const MAX_NAME: usize = 40;
-const HASH_BYTES: usize = 8;
+const HASH_DIGITS: usize = 16;
 /// How often `fence clean` may remove the home under our hands.
 const MAX_TRIES: usize = 3;
 
@@ -51,8 +52,7 @@ impl HomeDir {
         };
         if !provided.dry {
             // The last command may have locked itself out.
-            fs::set_permissions(&path, Permissions::from_mode(0o700))
-                .map_err(cannot_make(&path))?;
+            set_mode(&path, 0o700).map_err(cannot_write(&path))?;
         }
         Ok(Self {
             path,
@@ -94,15 +94,12 @@ fn key(kind: &str, whose: &Path) -> String {
     .map(|letter| if plain(letter) { letter } else { '_' })
     .take(MAX_NAME)
     .collect();
-    let hash = Sha256::digest([kind.as_bytes(), whose.as_os_str().as_encoded_bytes()].join(&0));
-    let hash: String = (hash.iter().take(HASH_BYTES))
-        .map(|byte| format!("{byte:02x}"))
-        .collect();
-    format!("{name}-{hash}")
+    let hash = files::sha256(&[kind.as_bytes(), whose.as_os_str().as_encoded_bytes()].join(&0));
+    format!("{name}-{}", &hash[..HASH_DIGITS])
 }
 
 fn keep(dir: &Path, about: &Value) -> Result<Flock<File>, Failure> {
-    let lock = lock(dir).map_err(cannot_make(dir))?;
+    let lock = lock(dir).map_err(cannot_write(dir))?;
     let path = dir.join("about.json");
     let found = fs::read(&path).ok();
     let found = found.and_then(|bytes| serde_json::from_slice::<Value>(&bytes).ok());
@@ -114,20 +111,16 @@ fn keep(dir: &Path, about: &Value) -> Result<Flock<File>, Failure> {
             )));
         }
         Some(_) => {}
-        None => (|| {
-            let mut file = tempfile::NamedTempFile::new_in(dir)?;
-            writeln!(file, "{about}")?;
-            file.persist(&path).map(drop).map_err(|error| error.error)
-        })()
-        .map_err(cannot_make(&path))?,
+        None => files::replace(dir, "about.json", format!("{about}\n").as_bytes(), 0o600)
+            .map_err(cannot_write(&path))?,
     }
-    make_private(&dir.join("home")).map_err(cannot_make(dir))?;
+    files::make_private_dir(&dir.join("home")).map_err(cannot_write(dir))?;
     Ok(lock)
 }
 
 fn lock(dir: &Path) -> io::Result<Flock<File>> {
     for _ in 0..MAX_TRIES {
-        make_private(dir)?;
+        files::make_private_dir(dir)?;
         let Ok(file) = File::open(dir) else { continue };
         let lock = Flock::lock(file, FlockArg::LockShared).map_err(|(_, errno)| errno)?;
         let held = lock.metadata()?.ino();
@@ -136,8 +129,4 @@ fn lock(dir: &Path) -> io::Result<Flock<File>> {
         }
     }
     Err(io::ErrorKind::ResourceBusy.into())
-}
-
-fn make_private(dir: &Path) -> io::Result<()> {
-    DirBuilder::new().recursive(true).mode(0o700).create(dir)
 }

@@ -1,8 +1,8 @@
 //! What the sandbox gets of fence itself: a status file, and `fence why`.
 
-use std::fs::{self, File, Permissions};
+use std::fs::{self, File};
 use std::io;
-use std::os::unix::fs::{PermissionsExt, symlink};
+use std::os::unix::fs::symlink;
 use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
 
@@ -11,6 +11,7 @@ use fence_protocol::handover::{DIR, INIT_NAME};
 use fence_protocol::process_lookup::{INSIDE_DIR, STATUS_FILE};
 
 use super::environment::Variables;
+use crate::sys::files::set_mode;
 
 /// In the run's scratch directory.
 pub const DIR_NAME: &str = "inside";
@@ -20,7 +21,7 @@ pub fn prepare(scratch: &Path) -> io::Result<(Mount, File)> {
     let source = scratch.canonicalize()?.join(DIR_NAME);
     for dir in [source.clone(), source.join("bin")] {
         fs::create_dir(&dir)?;
-        fs::set_permissions(&dir, Permissions::from_mode(0o755))?;
+        set_mode(&dir, 0o755)?;
     }
     symlink(init(), source.join("bin/fence"))?;
     let dir = File::open(&source)?;

@@ -20,7 +20,6 @@ mod provided;
 mod redact;
 mod shares;
 mod ssh_agent;
-mod stamp;
 mod untrusted;
 mod watch;
 
@@ -58,7 +57,7 @@ pub struct Layout {
     relay: Cell<Option<ssh_agent::Relay>>,
     _home: Option<HomeDir>,
     provided: Option<Provided>,
-    /// The host's path of the bundle of authorities, once there is one.
+    /// The host's path of the bundle of CA certificates, once there is one.
     bundle: Option<PathBuf>,
 }
 
@@ -173,7 +172,7 @@ impl Layout {
             layout.trust(&cert.pem)?;
         }
         if policy.is_inspecting() {
-            // netd makes the authority later.
+            // netd makes the CA certificate later.
             layout.trust("")?;
         }
         Ok(layout)

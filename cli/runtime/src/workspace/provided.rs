@@ -1,14 +1,14 @@
 //! The files that fence makes for one run, in its scratch directory.
 
 use std::cell::Cell;
-use std::fs::{self, Permissions};
-use std::io;
-use std::os::unix::fs::PermissionsExt;
+use std::fs;
 use std::path::{Path, PathBuf};
 
 use fence_config::failure::Failure;
-use fence_config::paths::shown;
 use fence_config::spec::Mount;
+
+use crate::state::cannot_write;
+use crate::sys::files::set_mode;
 
 /// Where the sandbox has those that need no particular place.
 pub const PLACE: &str = "/.fence-run";
@@ -23,7 +23,7 @@ pub struct Provided {
 impl Provided {
     pub fn new(state: &Path, scratch: Option<&Path>) -> Result<Self, Failure> {
         let root = match scratch {
-            Some(scratch) => scratch.canonicalize().map_err(cannot_make(scratch))?,
+            Some(scratch) => scratch.canonicalize().map_err(cannot_write(scratch))?,
             None => state.join("live/RUN"),
         };
         Ok(Self {
@@ -42,10 +42,9 @@ impl Provided {
     pub fn dir(&self, name: impl AsRef<Path>) -> Result<PathBuf, Failure> {
         let path = self.root.join(name);
         if !self.dry {
-            fs::create_dir_all(&path).map_err(cannot_make(&path))?;
+            fs::create_dir_all(&path).map_err(cannot_write(&path))?;
             for dir in path.ancestors().take_while(|dir| self.holds(dir)) {
-                fs::set_permissions(dir, Permissions::from_mode(0o755))
-                    .map_err(cannot_make(dir))?;
+                set_mode(dir, 0o755).map_err(cannot_write(dir))?;
             }
         }
         Ok(path)
@@ -62,8 +61,8 @@ impl Provided {
         let path = self.dir("")?.join(name);
         if !self.dry {
             fs::write(&path, contents)
-                .and_then(|()| fs::set_permissions(&path, Permissions::from_mode(0o644)))
-                .map_err(cannot_make(&path))?;
+                .and_then(|()| set_mode(&path, 0o644))
+                .map_err(cannot_write(&path))?;
         }
         Ok(path)
     }
@@ -75,14 +74,5 @@ impl Provided {
             target,
             writable: false,
         })
-    }
-}
-
-pub fn cannot_make(path: &Path) -> impl Fn(io::Error) -> Failure {
-    move |error| {
-        Failure::other(format_args!(
-            "cannot make {}: {error}\nset XDG_STATE_HOME to a directory that you can write",
-            shown(path)
-        ))
     }
 }

@@ -1,9 +1,7 @@
 //! `--ssh-agent`: the agent's socket, and none of the key files.
 
-use std::fs::{self, File, Permissions};
 use std::io;
 use std::net::Shutdown;
-use std::os::unix::fs::PermissionsExt;
 use std::os::unix::net::{UnixListener, UnixStream};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -15,7 +13,9 @@ use fence_config::spec::Mount;
 use fence_protocol::Context;
 use nix::unistd::geteuid;
 
-use super::provided::{PLACE, Provided, cannot_make};
+use super::provided::{PLACE, Provided};
+use crate::state::cannot_write;
+use crate::sys::files;
 
 pub const VARIABLE: &str = "SSH_AUTH_SOCK";
 const NAME: &str = "ssh-agent";
@@ -56,15 +56,8 @@ pub fn share(provided: &Provided) -> Result<(Mount, Option<Relay>), Failure> {
     }
     let dir = provided.dir("")?;
     let agent = std::mem::replace(&mut mount.source, dir.join(NAME));
-    let listener = listen(&dir).map_err(cannot_make(&mount.source))?;
+    let listener = files::listen(&dir, NAME).map_err(cannot_write(&mount.source))?;
     Ok((mount, Some(Relay { listener, agent })))
-}
-
-fn listen(dir: &Path) -> io::Result<UnixListener> {
-    let held = File::open(dir)?;
-    let listener = UnixListener::bind(fence_protocol::held::path(&held).join(NAME))?;
-    fs::set_permissions(dir.join(NAME), Permissions::from_mode(0o666))?;
-    Ok(listener)
 }
 
 impl Relay {

@@ -13,8 +13,8 @@ use fence_protocol::Context;
 use super::auditor::Auditor;
 use super::redact::Redaction;
 use super::ssh_agent::Relay;
-use super::stamp::Stamp;
 use super::{Layout, untrusted};
+use crate::sys::stamp::Stamp;
 
 const POLICY_FILES: [&str; 3] = ["Agentfile", ".fence/allow", ".ai-sandbox/allow"];
 /// While the command runs, and again at its exit.

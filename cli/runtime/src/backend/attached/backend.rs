@@ -27,7 +27,7 @@ pub trait Site<'a> {
     fn describe(&self, run: &Run) -> String;
     /// Called a few times a second. Returns whether there is still something to fence.
     fn check(&mut self) -> Result<bool, Failure>;
-    /// Called once, if the fence ever stood.
+    /// Called once, if the rules were ever in place.
     fn on_end(&mut self);
 }
 

@@ -8,6 +8,9 @@ use bollard::models::HostConfig;
 use fence_config::spec::EngineKind;
 use fence_core::text::printable;
 
+use crate::sys::files;
+use crate::sys::process::pids;
+
 #[derive(Clone, Copy, PartialEq, Eq, Debug)]
 pub struct Capability {
     pub name: &'static str,
@@ -58,7 +61,7 @@ pub fn in_namespace(inode: u64) -> Vec<Holder> {
     sharing("net", inode)
 }
 
-/// Those of a container's processes that keep a power, as after `docker exec --privileged`.
+/// Those of a container's processes that keep a capability, as after `docker exec --privileged`.
 pub fn beside(first: u32) -> Vec<Holder> {
     /// The engine's own process holds them all while it starts an ordinary one.
     const SETTLE: Duration = Duration::from_secs(1);
@@ -74,12 +77,6 @@ pub fn beside(first: u32) -> Vec<Holder> {
         });
     }
     found
-}
-
-/// Every process that the caller may see.
-pub fn pids() -> impl Iterator<Item = u32> {
-    let entries = fs::read_dir("/proc").into_iter().flatten().flatten();
-    entries.filter_map(|entry| entry.file_name().to_str()?.parse().ok())
 }
 
 fn sharing(kind: &str, inode: u64) -> Vec<Holder> {
@@ -99,8 +96,7 @@ fn sharing(kind: &str, inode: u64) -> Vec<Holder> {
 
 /// The bounding set counts, since a set-uid program gains what is in it.
 fn of_process(pid: u32) -> Vec<Capability> {
-    let status = fs::read(format!("/proc/{pid}/status")).unwrap_or_default();
-    let status = String::from_utf8_lossy(&status);
+    let status = files::text(format!("/proc/{pid}/status"));
     let sets = status.lines().filter_map(|line| {
         let set = line
             .strip_prefix("CapPrm:")
@@ -108,7 +104,7 @@ fn of_process(pid: u32) -> Vec<Capability> {
         u64::from_str_radix(set.trim(), 16).ok()
     });
     let mask = sets.fold(0, |all, set| all | set);
-    (ALL.into_iter().filter(|power| mask >> power.bit & 1 == 1)).collect()
+    (ALL.into_iter().filter(|it| mask >> it.bit & 1 == 1)).collect()
 }
 
 #[cfg(test)]

@@ -1,7 +1,5 @@
 //! A running container, as its engine describes it.
 
-use std::fs;
-
 use bollard::models::{ContainerInspectResponse, HostConfig};
 use bollard::query_parameters::ListContainersOptions;
 use fence_config::failure::Failure;
@@ -14,6 +12,7 @@ use super::helper_container;
 use super::netns_helper::NetnsHelper;
 use super::target::{Namespace, the_hosts_own};
 use crate::backend::container::engine::{Engine, cause, status};
+use crate::sys::files;
 
 const JOINS: &str = "container:";
 /// How many containers may stand between one and the owner of its network.
@@ -116,13 +115,13 @@ impl Container {
                 engine.kind == EngineKind::Podman || mode.is_some_and(|it| it.starts_with(JOINS));
             // By its name, since an image can bring any label.
             let mut names = summary.names.iter().flatten();
-            let is_keeper = names.any(|it| {
+            let is_helper = names.any(|it| {
                 it.trim_start_matches('/')
                     .starts_with(helper_container::PREFIX)
             });
             if let Some(id) = summary
                 .id
-                .filter(|id| may_join && !is_keeper && *id != self.owner.id)
+                .filter(|id| may_join && !is_helper && *id != self.owner.id)
                 && let Some(found) = inspect(engine, &id)?
             {
                 let joined = holder(&found);
@@ -146,10 +145,7 @@ impl Container {
     pub fn netns_helper(&self) -> Result<NetnsHelper<'_>, Failure> {
         let pid = self.owner.pid.unwrap_or_default();
         // An engine in a virtual machine gives a pid that is some other process's here.
-        let names_it = |file| {
-            let text = fs::read(format!("/proc/{pid}/{file}")).unwrap_or_default();
-            String::from_utf8_lossy(&text).contains(&self.owner.id)
-        };
+        let names_it = |file| files::text(format!("/proc/{pid}/{file}")).contains(&self.owner.id);
         let netns_helper = if !geteuid().is_root() && !self.engine.facts.rootless {
             helper_container::start(&self.engine, &self.owner.id)?
         } else if names_it("cgroup") || names_it("mountinfo") {

@@ -10,9 +10,9 @@ use std::os::unix::fs::MetadataExt;
 use fence_config::spec::EngineKind;
 use fence_core::text::printable;
 
-use super::capabilities::pids;
 use super::container::Container;
 use super::target::Target;
+use crate::sys::process::pids;
 
 /// pasta's short option, its long one, and where the ports lead. Each defaults to `auto`.
 const PASTA_OPTIONS: [(&str, &str, &str); 4] = [

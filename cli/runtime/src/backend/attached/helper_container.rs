@@ -1,9 +1,9 @@
 //! The namespace helper in a container of fence's own image, for a caller who may use a rootful engine
 //! but may not enter its namespaces.
 
-use std::fs::{self, File, Permissions};
+use std::fs::{self, Permissions};
 use std::io;
-use std::os::fd::{AsFd, AsRawFd};
+use std::os::fd::AsFd;
 use std::os::unix::fs::PermissionsExt;
 use std::os::unix::net::{UnixListener, UnixStream};
 use std::path::Path;
@@ -17,6 +17,7 @@ use nix::poll::{PollFd, PollFlags, poll};
 use super::netns_helper::{NetnsHelper, WORDS};
 use crate::backend::container::engine::Engine;
 use crate::backend::container::{labels, netd_image};
+use crate::sys::files;
 use crate::{own_image, state};
 
 /// Its value is the container whose network the helper has joined.
@@ -49,7 +50,7 @@ pub fn start<'a>(engine: &'a Engine, owner: &str) -> Result<NetnsHelper<'a>, Fai
             .permissions(Permissions::from_mode(0o700));
         let dir = (fs::create_dir_all(&state).and_then(|()| private.tempdir_in(&state)))
             .context("making a directory for its socket")?;
-        let listener = listen(dir.path()).context("making its socket")?;
+        let listener = files::listen(dir.path(), "socket").context("making its socket")?;
         let name = format!("{PREFIX}{}", state::random_id().context("naming it")?);
         engine
             .create(&name, request(image, owner, &dir.path().join("socket")))
@@ -60,14 +61,6 @@ pub fn start<'a>(engine: &'a Engine, owner: &str) -> Result<NetnsHelper<'a>, Fai
         Ok::<_, fence_protocol::StepError>(NetnsHelper::in_helper(connection, helper))
     };
     (start().context("cannot start fence's helper container")).map_err(Failure::not_enforced)
-}
-
-fn listen(dir: &Path) -> io::Result<UnixListener> {
-    // A socket's path has room for 107 bytes, which a home may use up.
-    let dir = File::open(dir)?;
-    let path = format!("/proc/self/fd/{}/socket", dir.as_raw_fd());
-    let listener = UnixListener::bind(&path)?;
-    fs::set_permissions(path, Permissions::from_mode(0o666)).map(|()| listener)
 }
 
 fn accept(listener: &UnixListener) -> io::Result<UnixStream> {

@@ -1,11 +1,9 @@
 //! The fence as a sidecar: in the namespace itself, in a container beside the agent's.
 
-use std::fs::{self, Permissions};
-use std::io::{self, Write};
 use std::os::linux::net::SocketAddrExt;
-use std::os::unix::fs::PermissionsExt;
 use std::os::unix::net::{SocketAddr, UnixDatagram};
 use std::path::{Path, PathBuf};
+use std::{fs, io};
 
 use fence_config::failure::Failure;
 use fence_config::paths::shown;
@@ -19,6 +17,7 @@ use crate::backend::NetdPlace;
 use crate::messages;
 use crate::netd::resolver::ResolverWatch;
 use crate::state::{self, Attachment, Run};
+use crate::sys::files::replace;
 use crate::sys::network::host_roots;
 
 const BACKEND: &str = "sidecar";
@@ -45,11 +44,11 @@ impl<'a> Sidecar<'a> {
         }
     }
 
-    fn fill(&self, share: &Path, authority: &str) -> io::Result<()> {
+    fn fill(&self, share: &Path, ca_certificate: &str) -> io::Result<()> {
         let mut bundle = host_roots();
         bundle.push(b'\n');
         bundle.extend(self.spec.network.authorities().bytes());
-        bundle.extend(authority.bytes());
+        bundle.extend(ca_certificate.bytes());
         replace(share, BUNDLE, &bundle, 0o644)?;
         replace(share, WAITER.0, WAITER.1.as_bytes(), 0o755)
     }
@@ -84,9 +83,9 @@ impl<'a> Site<'a> for Sidecar<'a> {
         NetnsHelper::spawn(None)
     }
 
-    fn on_enforced(&mut self, run: &Run, authority: &str) -> Result<(), Failure> {
+    fn on_enforced(&mut self, run: &Run, ca_certificate: &str) -> Result<(), Failure> {
         if let Some(share) = self.share {
-            self.fill(share, authority).map_err(|error| {
+            self.fill(share, ca_certificate).map_err(|error| {
                 Failure::config(format_args!(
                     "--share {}: {error}\nname a volume that the sidecar can write",
                     shown(share)
@@ -127,7 +126,7 @@ fn is_in_rootless_podman() -> bool {
     Path::new("/run/.containerenv").exists() && !map.contains(&u32::MAX.to_string())
 }
 
-/// Whether a sidecar in this container has raised its fence, and its netd answers.
+/// Whether a sidecar in this container has its network rules in place, and its netd answers.
 pub fn is_ready() -> Result<bool, Failure> {
     let runs = state::list()?.runs;
     let sidecars = runs.iter().filter(|run| run.record.backend == BACKEND);
@@ -137,13 +136,4 @@ pub fn is_ready() -> Result<bool, Failure> {
         target: "localhost:2".to_owned(),
     };
     Ok(live.any(|dir| dir.join(READY).exists() && control::call(dir, &request).is_ok()))
-}
-
-/// By a rename, so that no reader sees a part, and no link that the agent left is followed.
-fn replace(dir: &Path, name: &str, bytes: &[u8], mode: u32) -> io::Result<()> {
-    let mut draft =
-        tempfile::NamedTempFile::new_in(dir).map_err(|it| io::Error::from(it.kind()))?;
-    draft.write_all(bytes)?;
-    (draft.as_file()).set_permissions(Permissions::from_mode(mode))?;
-    Ok(draft.into_temp_path().persist(dir.join(name))?)
 }

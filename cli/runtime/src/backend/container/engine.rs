@@ -66,7 +66,7 @@ impl Engine {
 
     /// Wherever it runs. Without a `kind`, the first that works.
     pub fn reach(kind: Option<EngineKind>) -> Result<Self, Failure> {
-        locate::wants_sidecar()?;
+        locate::wants_netd_container()?;
         match kind {
             Some(EngineKind::Docker) => Self::docker(),
             Some(EngineKind::Podman) => Self::podman(),
@@ -125,7 +125,7 @@ impl Engine {
             };
             unreachable(&error, cure)
         })?;
-        let wanted = locate::wants_sidecar()?;
+        let wanted = locate::wants_netd_container()?;
 
         let mut runtime = tokio::runtime::Builder::new_current_thread();
         let runtime = runtime.enable_all().build().map_err(Failure::other)?;
@@ -172,7 +172,7 @@ fn name_of(address: &Address) -> PathBuf {
 }
 
 /// A tunnel may end anywhere, and a virtual machine's socket is forwarded to its host.
-fn is_far(address: &Address, kernel: Option<&str>) -> bool {
+fn is_on_another_kernel(address: &Address, kernel: Option<&str>) -> bool {
     let ours = nix::sys::utsname::uname();
     let differs = |theirs: &str| ours.is_ok_and(|ours| ours.release() != theirs);
     matches!(address, Address::Tcp(_)) || kernel.filter(|it| !it.is_empty()).is_some_and(differs)
@@ -181,7 +181,7 @@ fn is_far(address: &Address, kernel: Option<&str>) -> bool {
 async fn greet(
     socket: &Address,
     by_root: Option<bool>,
-    wants_sidecar: Option<bool>,
+    wants_netd_container: Option<bool>,
 ) -> Result<(Docker, EngineKind, EngineFacts), Error> {
     let client = |version: &ClientVersion| match socket {
         Address::Unix(path) => {
@@ -199,7 +199,8 @@ async fn greet(
         false => EngineKind::Docker,
     };
     let is_remote = !cfg!(target_os = "linux")
-        || wants_sidecar.unwrap_or_else(|| is_far(socket, about.kernel_version.as_deref()));
+        || wants_netd_container
+            .unwrap_or_else(|| is_on_another_kernel(socket, about.kernel_version.as_deref()));
     let is_rootless = |info: &SystemInfo| {
         let mut options = info.security_options.iter().flatten();
         options.any(|option| option.contains("rootless"))

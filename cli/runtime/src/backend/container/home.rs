@@ -26,7 +26,8 @@ use tar::{Entry, EntryType};
 
 use super::contents::Contents;
 use super::image::{self, Image};
-use super::{digest, state};
+use super::state;
+use crate::sys::files::sha256;
 use crate::workspace::Layout;
 
 const RECORD: &str = ".fence-image.json";
@@ -60,13 +61,13 @@ pub fn populate(layout: &Layout, image: &Image, contents: &mut Contents) -> Resu
     // A directory of the user's own, mounted there, is left as it is.
     let is_ours = |path: &&PathBuf| {
         let resolved = path.canonicalize().unwrap_or_default();
-        state::dir().is_some_and(|dir| resolved.starts_with(dir))
+        fence_config::paths::real_state_dir().is_ok_and(|dir| resolved.starts_with(dir))
     };
     let Some(path) = mount.map(|it| &it.source).filter(is_ours) else {
         return Ok(());
     };
     // Not a lock on the home itself, which a sandbox could hold.
-    let key = digest(path.as_os_str().as_encoded_bytes());
+    let key = sha256(path.as_os_str().as_encoded_bytes());
     let _lock = state::lock(&format!("home-{}.lock", &key[..1]), "another run's copy")?;
     let home = File::open(path).map(|dir| Home(dir.into()));
     let done = home.and_then(|home| home.update(image, contents));

@@ -13,9 +13,8 @@ use futures_util::StreamExt;
 use super::engine::{Engine, cause, status};
 use super::{build, recipe};
 use crate::messages;
-use crate::workspace::environment::Variables;
+use crate::workspace::environment::{DEFAULT_PATH, Variables};
 
-const DEFAULT_PATH: &str = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin";
 const PROGRESS_EVERY: Duration = Duration::from_secs(3);
 
 pub struct Image {

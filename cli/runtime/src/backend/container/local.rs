@@ -73,7 +73,7 @@ impl Backend for Local<'_> {
         Ok(Some(container.started(draft, init, ids, blueprint.to_netd)))
     }
 
-    fn before_command(&mut self, _: &Run) -> Result<(), Failure> {
+    fn before_command(&mut self) -> Result<(), Failure> {
         self.pending.take().map_or(Ok(()), Pending::attach)
     }
 

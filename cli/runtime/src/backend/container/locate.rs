@@ -9,7 +9,7 @@ use fence_core::text::printable;
 use nix::unistd::geteuid;
 use serde_json::Value;
 
-use super::digest;
+use crate::sys::files::sha256;
 
 const DOCKER_SOCKET: &str = "/var/run/docker.sock";
 const ROOTS_PODMAN_SOCKET: &str = "/run/podman/podman.sock";
@@ -38,7 +38,7 @@ pub fn docker() -> Result<Vec<Address>, Failure> {
         return Ok(sockets.map(Address::Unix).collect());
     };
     let source = format!("the Docker context {}", printable(&name));
-    let meta = format!("contexts/meta/{}/meta.json", digest(name.as_bytes()));
+    let meta = format!("contexts/meta/{}/meta.json", sha256(name.as_bytes()));
     let meta = config.unwrap_or_default().join(meta);
     let host = text_at(&meta, "/Endpoints/docker/Host").ok_or_else(|| {
         Failure::other(format_args!(
@@ -68,8 +68,8 @@ pub fn prefers_podman() -> bool {
     is_set("CONTAINER_HOST") && !is_set("DOCKER_HOST") && !is_set("DOCKER_CONTEXT")
 }
 
-/// `FENCE_NETD`: whether netd is to run in a sidecar, unless that is left to fence.
-pub fn wants_sidecar() -> Result<Option<bool>, Failure> {
+/// `FENCE_NETD`: whether netd is to run in a container of its own, unless that is left to fence.
+pub fn wants_netd_container() -> Result<Option<bool>, Failure> {
     match variable("FENCE_NETD").as_deref() {
         None | Some("auto") => Ok(None),
         Some("sidecar") => Ok(Some(true)),

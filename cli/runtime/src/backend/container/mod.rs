@@ -30,7 +30,6 @@ mod state;
 
 use fence_config::failure::Failure;
 use fence_config::spec::{ContainerSpec, RunSpec};
-use sha2::{Digest, Sha256};
 
 pub use self::clean::clean;
 pub use self::engine::EngineFacts;
@@ -65,9 +64,4 @@ pub fn build(container_spec: &ContainerSpec) -> Result<String, Failure> {
     image::check(&container_spec.image)?;
     let engine = engine::Engine::reach(container_spec.engine)?;
     Ok(image::provide(&engine, container_spec)?.name)
-}
-
-fn digest(bytes: &[u8]) -> String {
-    let hash = Sha256::digest(bytes);
-    hash.iter().map(|byte| format!("{byte:02x}")).collect()
 }

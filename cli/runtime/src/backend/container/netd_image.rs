@@ -19,11 +19,7 @@ pub fn for_run(engine: &Engine, _: &ProxyChoice) -> Result<Image, Failure> {
 
 /// Imports the running binary and its libraries, unless the engine has them.
 pub fn provide(engine: &Engine) -> Result<Image, Failure> {
-    let ours = match std::env::consts::ARCH {
-        "x86_64" => "amd64",
-        "aarch64" => "arm64",
-        other => other,
-    };
+    let ours = crate::own_image::architecture();
     if engine.facts.architecture != ours {
         return Err(Failure::not_enforced(format_args!(
             "the engine runs {} programs, and this fence, which netd's container would run, is for {ours}\n\

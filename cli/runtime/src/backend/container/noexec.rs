@@ -16,6 +16,7 @@ use tempfile::TempDir;
 use super::request;
 use crate::backend::INIT_BINARY;
 use crate::state::Run;
+use crate::sys::files::set_mode;
 
 const TEMPORARY_DIRS: [&str; 3] = ["/tmp", "/var/tmp", "/dev/shm"];
 
@@ -60,7 +61,7 @@ impl InitCopy {
             .tempdir_in(place)?;
         let file = dir.path().join(INIT_NAME);
         fs::write(&file, INIT_BINARY)?;
-        fs::set_permissions(file, Permissions::from_mode(0o555))?;
+        set_mode(file, 0o555)?;
         Ok(Self { dir })
     }
 

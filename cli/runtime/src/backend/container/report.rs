@@ -82,7 +82,7 @@ pub fn describe(
         ),
     };
     if facts.is_some_and(|it| it.is_remote) {
-        text += "netd: in a sidecar container, whose volume stands in for RUN below\n";
+        text += "netd: in a second container, whose volume takes the place of RUN below\n";
     }
     let (image, note) = image_of(container_spec, engine);
     text += &format!("image: {image}{note}\n");

@@ -3,13 +3,13 @@
 
 use std::fs::{self, File};
 use std::io;
-use std::os::unix::fs::PermissionsExt;
 use std::os::unix::net::UnixListener;
 use std::path::{Path, PathBuf};
 
 use fence_protocol::handover::{INIT_NAME, SOCKET_NAME};
 
 use crate::state::Run;
+use crate::sys::files;
 
 /// What init cannot write to /etc when the root is read-only.
 pub const ETC_FILES: [&str; 4] = ["resolv.conf", "hosts", "passwd", "group"];
@@ -20,7 +20,7 @@ pub struct RunDir {
 }
 
 impl RunDir {
-    /// `scratch` is the run's scratch directory, or the sidecar's volume.
+    /// `scratch` is the run's scratch directory, or the netd container's volume.
     pub fn below(scratch: &Path) -> Self {
         let path = scratch.join("container");
         Self { path }
@@ -30,7 +30,7 @@ impl RunDir {
         let dir = Self::below(&run.scratch);
         fs::create_dir(&dir.path)?;
         // Whatever the umask: under keep-id, init is not the caller.
-        fs::set_permissions(&dir.path, PermissionsExt::from_mode(0o755))?;
+        files::set_mode(&dir.path, 0o755)?;
         for name in ETC_FILES.into_iter().chain([EMPTY]) {
             dir.write(name, b"", 0o644)?;
         }
@@ -41,7 +41,7 @@ impl RunDir {
     pub fn write(&self, name: &str, content: &[u8], mode: u32) -> io::Result<()> {
         let path = self.path.join(name);
         fs::write(&path, content)?;
-        fs::set_permissions(path, PermissionsExt::from_mode(mode))
+        files::set_mode(path, mode)
     }
 
     /// Puts init here, and the socket that it connects to.

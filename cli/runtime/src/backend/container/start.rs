@@ -122,7 +122,7 @@ impl<'a> Container<'a> {
         if view.mounts_home {
             home::populate(layout, &image, &mut contents)?;
         }
-        // The bundle replaces the image's roots, which may have authorities of their own.
+        // The bundle replaces the image's roots, which may have CA certificates of their own.
         if layout.has_bundle() {
             let mut roots = (ROOT_FILES.iter()).filter_map(|path| contents.text(path).ok());
             layout.extend_bundle(&roots.find(|text| !text.is_empty()).unwrap_or_default())?;
@@ -155,7 +155,7 @@ impl<'a> Container<'a> {
         let Self { engine, name, .. } = self;
         let asked = body.host_config.clone().unwrap_or_default();
         let remarks = engine.create(name, body).map_err(refused)?;
-        // Such as that swap cannot be capped, which for a default is not worth a line each run.
+        // Such as that swap cannot be limited, which for a default is not worth a line each run.
         if blueprint.spec.settings.memory.is_some() {
             warnings.extend(remarks.iter().map(|it| it.to_string()));
         }

@@ -13,7 +13,7 @@ use std::os::fd::AsRawFd;
 
 use fence_config::failure::Failure;
 use fence_config::paths::shown;
-use fence_config::spec::{Limits, RunSpec, Seccomp};
+use fence_config::spec::{RunSpec, Seccomp};
 use fence_protocol::channel::Channel;
 use fence_protocol::{Context, StepError};
 use nix::sched::{CloneFlags, clone};
@@ -68,9 +68,12 @@ impl Backend for Native<'_> {
         Ok(Some(started))
     }
 
-    fn before_command(&mut self, run: &Run) -> Result<(), Failure> {
-        (self.process.iter_mut())
-            .try_for_each(|it| it.apply_limits(&self.spec.settings.limits(), &run.id))
+    /// Returns once every limit holds.
+    fn before_command(&mut self) -> Result<(), Failure> {
+        let process = self.process.as_mut().expect("the sandbox has started");
+        let no_thread = || Failure::not_enforced("cannot start a thread to set the limits");
+        process.limits = Some(process.pending.take().ok_or_else(no_thread)?.finish()?);
+        Ok(())
     }
 
     fn describe(&self, _: &Run) -> String {
@@ -82,8 +85,8 @@ impl Backend for Native<'_> {
     }
 
     fn clean_up(&mut self, _: bool) {
-        let warnings = self.process.take().map(Process::end);
-        warnings.iter().flatten().for_each(messages::warn);
+        let warning = self.process.take().and_then(Process::end);
+        warning.iter().for_each(messages::warn);
     }
 }
 
@@ -94,26 +97,13 @@ struct Process {
 }
 
 impl Process {
-    /// Returns once every limit holds.
-    fn apply_limits(&mut self, limits: &Limits, run: &str) -> Result<(), Failure> {
-        let pending = self
-            .pending
-            .take()
-            .ok_or_else(|| Failure::not_enforced("cannot start a thread to set the limits"))?;
-        self.limits = Some(pending.finish(limits, run, self.pid)?);
-        Ok(())
-    }
-
-    /// The kernel reaps the whole PID namespace before it lets init go. Returns lines for the user.
-    fn end(self) -> Vec<String> {
+    /// The kernel reaps the whole PID namespace before it lets init go. Returns a warning, if any.
+    fn end(self) -> Option<String> {
         let _ = kill(self.pid, Signal::SIGKILL);
         // Before init is reaped, while its pid is still its own.
         let begun = self.pending.and_then(Pending::abandon);
         let _ = fence_protocol::channel::retry(|| nix::sys::wait::waitpid(self.pid, None));
-        self.limits
-            .or(begun)
-            .map(Enforced::release)
-            .unwrap_or_default()
+        self.limits.or(begun)?.release()
     }
 }
 

@@ -1,10 +1,12 @@
 //! Says why a host refuses the native sandbox, and what cures it.
 
+use std::io;
 use std::path::Path;
-use std::{fs, io};
 
 use fence_config::paths::shown;
 use fence_core::text::printable;
+
+use crate::sys::files;
 
 const PROFILE: &str = include_str!("../../../../../scripts/apparmor-profile");
 /// Each has a limit of its own in /proc/sys/user.
@@ -13,7 +15,7 @@ const NAMESPACES: [&str; 7] = ["user", "mnt", "net", "pid", "ipc", "uts", "cgrou
 const MAX_NAMED: usize = 3;
 
 fn is(setting: &str, value: &str) -> bool {
-    fs::read_to_string(Path::new("/proc/sys").join(setting)).is_ok_and(|text| text.trim() == value)
+    files::text(Path::new("/proc/sys").join(setting)).trim() == value
 }
 
 pub fn by_apparmor() -> bool {
@@ -35,14 +37,9 @@ pub fn limit_at_zero() -> Option<String> {
     ))
 }
 
-fn has_own_profile() -> bool {
-    let label = fs::read_to_string("/proc/self/attr/apparmor/current");
-    label.is_ok_and(|label| label.starts_with("fence "))
-}
-
 pub fn explain(symptom: &str) -> String {
     let mut causes = Vec::from_iter(limit_at_zero());
-    if by_apparmor() && !has_own_profile() {
+    if by_apparmor() && !files::text("/proc/self/attr/apparmor/current").starts_with("fence ") {
         causes.push(apparmor_cure());
     }
     if is("kernel/unprivileged_userns_clone", "0") {
@@ -63,8 +60,7 @@ pub fn explain(symptom: &str) -> String {
 
 /// The kernel gives a user namespace no new /proc while a mount covers part of the old one.
 pub fn explain_proc(error: &io::Error) -> String {
-    let mounts = fs::read("/proc/self/mountinfo").unwrap_or_default();
-    let mounts = String::from_utf8_lossy(&mounts);
+    let mounts = files::text("/proc/self/mountinfo");
     let points = mounts.lines().filter_map(|line| line.split(' ').nth(4));
     // That one is on an empty directory, and hides nothing.
     let covers = points.filter(|at| at.starts_with("/proc/") && !at.ends_with("/binfmt_misc"));

@@ -103,7 +103,7 @@ impl<'a> Root<'a> {
                 Err(error) if error.kind() == ErrorKind::AlreadyExists => Ok(()),
                 result => result,
             },
-            (Step::File { contents, mode }, ..) => write_file(at, contents, *mode),
+            (Step::File(contents, mode), ..) => write_file(at, contents, *mode),
             (Step::Hide, ..) => hide(at),
             (Step::Show(_) | Step::Device(_) | Step::Share(..), None, _) => {
                 unreachable!("gathered above")

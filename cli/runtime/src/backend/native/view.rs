@@ -11,6 +11,7 @@ use fence_protocol::handover::{self, HOME};
 use super::private;
 use super::tools::Tools;
 use crate::backend::{Blueprint, INIT_BINARY};
+use crate::sys::files;
 use crate::sys::identity::Identity;
 use crate::workspace::environment::Variables;
 
@@ -58,10 +59,8 @@ pub enum Step {
     Scratch(String),
     Terminals,
     Link(PathBuf),
-    File {
-        contents: Cow<'static, [u8]>,
-        mode: u32,
-    },
+    /// Its contents and mode.
+    File(Cow<'static, [u8]>, u32),
     /// Covers what is there with something empty and unreadable.
     Hide,
 }
@@ -110,20 +109,13 @@ impl View {
             .partition(|(target, _)| target == Path::new(HOME));
         // Before the tools, which lie inside it if the caller's home has the same path.
         view.steps.extend(sandbox_home);
-        view.steps.extend(
-            tools
-                .shown
-                .into_iter()
-                .map(|path| (path.clone(), Step::Offer(path))),
-        );
-        view.steps.extend(
-            tools
-                .links
-                .into_iter()
-                .map(|(at, target)| (at, Step::Link(target))),
-        );
-        view.steps
-            .extend(tools.hidden.into_iter().map(|path| (path, Step::Hide)));
+        for path in tools.shown {
+            view.add(path.clone(), Step::Offer(path));
+        }
+        for (at, target) in tools.links {
+            view.add(at, Step::Link(target));
+        }
+        (tools.hidden.into_iter()).for_each(|path| view.add(path, Step::Hide));
         view.env = tools.env;
 
         if matches!(identity, Identity::BareRoot { .. }) {
@@ -154,12 +146,7 @@ impl View {
     /// /etc is a directory of links into the host's, and a few files of our own. A
     /// file mounted over the host's would vanish when the host replaced that file.
     fn etc(&mut self, (uid, gid): (u32, u32), resolv_conf: String) -> io::Result<()> {
-        let with = |path: &str, entry: String| {
-            handover::with_entry(
-                &String::from_utf8_lossy(&fs::read(path).unwrap_or_default()),
-                &entry,
-            )
-        };
+        let with = |path: &str, entry: String| handover::with_entry(&files::text(path), &entry);
         let shell = if Path::new("/bin/bash").exists() {
             "/bin/bash"
         } else {
@@ -193,10 +180,7 @@ impl View {
         for (name, text) in own {
             self.add(
                 Path::new("/etc").join(name),
-                Step::File {
-                    contents: text.into_bytes().into(),
-                    mode: 0o644,
-                },
+                Step::File(text.into_bytes().into(), 0o644),
             );
         }
         Ok(())
@@ -219,21 +203,12 @@ impl View {
                 .filter(|line| !line.trim_start().to_lowercase().starts_with("include"))
                 .collect();
             let contents = kept.into_bytes().into();
-            self.add(
-                path,
-                Step::File {
-                    contents,
-                    mode: 0o444,
-                },
-            );
+            self.add(path, Step::File(contents, 0o444));
         }
     }
 
     fn own(&mut self, shm_size: u64) {
-        let init = Step::File {
-            contents: INIT_BINARY.into(),
-            mode: 0o555,
-        };
+        let init = Step::File(INIT_BINARY.into(), 0o555);
         self.add(Path::new(handover::DIR).join(handover::INIT_NAME), init);
         for (path, mode) in [("/tmp", "1777"), ("/var/tmp", "1777"), ("/run", "755")] {
             self.add(path, Step::Scratch(format!("mode={mode}")));

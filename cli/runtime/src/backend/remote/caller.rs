@@ -16,7 +16,7 @@ use nix::sys::stat::fstat;
 
 use super::link::{Ends, Link, Listener, Stream};
 use super::peer;
-use super::protocol::{Entry, Greeting, PULSE, Purpose, ToCaller, ToContainer};
+use super::protocol::{Entry, Greeting, PULSE, Purpose, ToCaller, ToContainer, out_of_order};
 use crate::backend::Init;
 use crate::netd::RemoteNetd;
 use crate::stdio::{Modes, RemoteTerminal};
@@ -77,8 +77,8 @@ impl Session {
             agent: OnceLock::new(),
         });
         let (sender, answers) = mpsc::sync_channel(2);
-        let (link, mut ear) = (shared.link.clone(), Handler(shared.clone(), sender));
-        spawn_with_signals_blocked(move || link.serve(connection, &mut ear))?;
+        let (link, mut handler) = (shared.link.clone(), Handler(shared.clone(), sender));
+        spawn_with_signals_blocked(move || link.serve(connection, &mut handler))?;
         let session = Self {
             shared,
             answers: Mutex::new(answers),
@@ -143,7 +143,7 @@ impl Session {
         let both = Arc::new((Channel::new(local_end), Init::new(remote_end)));
         let (shared, channels) = (self.shared.clone(), both.clone());
         spawn_with_signals_blocked(move || {
-            let _ = shared.pass_orders(&channels.0, &channels.1);
+            let _ = shared.pass_requests(&channels.0, &channels.1);
             channels.1.close();
         })?;
         let shared = self.shared.clone();
@@ -160,10 +160,8 @@ impl Session {
 
     /// For when the sandbox has ended.
     pub fn await_output(&self) {
-        let carried_streams = std::mem::take(&mut *lock(&self.shared.outputs));
-        carried_streams
-            .iter()
-            .for_each(|carried| carried.await_delivery());
+        let streams = std::mem::take(&mut *lock(&self.shared.outputs));
+        streams.iter().for_each(|stream| stream.await_delivery());
     }
 }
 
@@ -202,24 +200,22 @@ impl RemoteNetd for Session {
     }
 
     fn switch_log(&self, file: std::fs::File) {
-        let carried = self.shared.link.open(Purpose::NextLog, Ends::writing(file));
-        lock(&self.logs).extend(carried);
+        let stream = self.shared.link.open(Purpose::NextLog, Ends::writing(file));
+        lock(&self.logs).extend(stream);
     }
 
     fn await_logs(&self) -> Option<String> {
-        let carried_streams = std::mem::take(&mut *lock(&self.logs));
-        carried_streams
-            .iter()
-            .for_each(|carried| carried.await_delivery());
+        let streams = std::mem::take(&mut *lock(&self.logs));
+        streams.iter().for_each(|stream| stream.await_delivery());
         self.shared.link.is_broken().then(|| GONE.to_owned())
     }
 }
 
 impl Shared {
-    fn pass_orders(&self, cli: &Channel<FromInit, ToInit>, init: &Init) -> io::Result<()> {
+    fn pass_requests(&self, cli: &Channel<FromInit, ToInit>, init: &Init) -> io::Result<()> {
         loop {
-            let (mut order, passed) = cli.recv_with()?;
-            match &mut order {
+            let (mut request, passed) = cli.recv_with()?;
+            match &mut request {
                 ToInit::Spec(spec) => {
                     // The netd container has init's connection to netd.
                     let streams = passed.into_iter().skip(1).collect();
@@ -229,7 +225,7 @@ impl Shared {
                 ToInit::Signal { signal, .. } => to_linux(signal),
                 ToInit::Start { .. } | ToInit::Foreground => {}
             }
-            init.send(&order)?;
+            init.send(&request)?;
         }
     }
 
@@ -245,8 +241,8 @@ impl Shared {
             if index == 0 && has_stdin {
                 self.link.open(Purpose::Stdin, Ends::reading(stream))?;
             } else {
-                let carried = self.link.open(Purpose::Output, Ends::writing(stream))?;
-                lock(&self.outputs).push(carried);
+                let stream = self.link.open(Purpose::Output, Ends::writing(stream))?;
+                lock(&self.outputs).push(stream);
             }
         }
         self.link.note(ToContainer::Streams { joined });
@@ -321,8 +317,4 @@ fn to_linux(signal: &mut i32) {
 fn from_linux(signal: &mut i32) {
     let found = SIGNALS.iter().find(|(_, theirs)| theirs == signal);
     *signal = found.map_or(*signal, |(ours, _)| *ours);
-}
-
-fn out_of_order() -> io::Error {
-    io::Error::other("the hand-over is out of order")
 }

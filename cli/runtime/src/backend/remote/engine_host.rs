@@ -1,18 +1,14 @@
 //! The addresses by which a container reaches its engine's host.
 
-use std::fs;
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
 
 /// Podman writes these into a container's hosts file.
 const NAMES: [&str; 2] = ["host.containers.internal", "host.docker.internal"];
 
 pub fn addresses() -> Vec<IpAddr> {
-    let read = |path| fs::read_to_string(path).unwrap_or_default();
-    found_in(
-        &read("/proc/net/route"),
-        &read("/proc/net/ipv6_route"),
-        &read("/etc/hosts"),
-    )
+    let files = ["/proc/net/route", "/proc/net/ipv6_route", "/etc/hosts"];
+    let [routes, routes_v6, hosts] = files.map(crate::sys::files::text);
+    found_in(&routes, &routes_v6, &hosts)
 }
 
 fn found_in(routes: &str, routes_v6: &str, hosts: &str) -> Vec<IpAddr> {

@@ -1,4 +1,4 @@
-//! Many byte streams, the streams, over one connection, with notes between them.
+//! Many byte streams over one connection, with notes between them.
 //!
 //! Each stream has a window of its own, so a stdout that nobody reads holds up neither a signal
 //! nor the log. The thread that reads the connection never writes to it or to a stream's
@@ -128,7 +128,7 @@ pub struct Link<Out> {
 }
 
 struct Table {
-    carried_streams: HashMap<u64, (Purpose, Weak<Stream>)>,
+    streams: HashMap<u64, (Purpose, Weak<Stream>)>,
     /// One side numbers its streams evenly, and the other oddly.
     next: u64,
     broken: bool,
@@ -147,7 +147,7 @@ impl<Out: Serialize + Send + 'static> Link<Out> {
         Ok(Arc::new(Self {
             frames: Mutex::new(Channel::new(connection.try_clone()?)),
             table: Mutex::new(Table {
-                carried_streams: HashMap::new(),
+                streams: HashMap::new(),
                 next: odd.into(),
                 broken: false,
             }),
@@ -167,12 +167,12 @@ impl<Out: Serialize + Send + 'static> Link<Out> {
         let _ = shutdown(frames.as_fd().as_raw_fd(), Shutdown::Both);
         let mut table = lock(&self.table);
         table.broken = true;
-        for carried in table
-            .carried_streams
+        for stream in table
+            .streams
             .values()
-            .filter_map(|(_, carried)| carried.upgrade())
+            .filter_map(|(_, stream)| stream.upgrade())
         {
-            carried.change(|state| (state.ended, state.shut) = (true, true));
+            stream.change(|state| (state.ended, state.shut) = (true, true));
         }
     }
 
@@ -191,10 +191,10 @@ impl<Out: Serialize + Send + 'static> Link<Out> {
             table.next += 2;
             table.next
         };
-        let carried = self.enter(id, purpose, MAX_STREAMS)?;
+        let stream = self.enter(id, purpose, MAX_STREAMS)?;
         self.send(&Frame::Open(id, purpose));
-        self.carry(id, &carried, ends)?;
-        Ok(carried)
+        self.carry(id, &stream, ends)?;
+        Ok(stream)
     }
 
     fn take<In>(
@@ -203,18 +203,18 @@ impl<Out: Serialize + Send + 'static> Link<Out> {
         listener: &mut impl Listener<In>,
     ) -> io::Result<()> {
         let change = |id, change: &mut dyn FnMut(&mut State)| {
-            let carried = (lock(&self.table).carried_streams.get(&id))
-                .and_then(|(_, carried)| carried.upgrade());
-            if let Some(carried) = carried {
-                carried.change(change);
+            let stream =
+                (lock(&self.table).streams.get(&id)).and_then(|(_, stream)| stream.upgrade());
+            if let Some(stream) = stream {
+                stream.change(change);
             }
         };
         match frame {
             Frame::Note(note) => listener.note(note),
             Frame::Open(id, purpose) => {
                 // A stream that has ended there may still be ending here.
-                let carried = self.enter(id, purpose, 4 * MAX_STREAMS)?;
-                self.carry(id, &carried, listener.open(purpose).unwrap_or_default())?;
+                let stream = self.enter(id, purpose, 4 * MAX_STREAMS)?;
+                self.carry(id, &stream, listener.open(purpose).unwrap_or_default())?;
             }
             Frame::Data(id, mut bytes) => {
                 let mut held = 0;
@@ -242,32 +242,29 @@ impl<Out: Serialize + Send + 'static> Link<Out> {
             return Err(io::Error::other("netd's container is gone"));
         }
         table
-            .carried_streams
-            .retain(|_, (_, carried)| carried.strong_count() > 0);
+            .streams
+            .retain(|_, (_, stream)| stream.strong_count() > 0);
         let kind = std::mem::discriminant::<Purpose>;
-        let alike =
-            (table.carried_streams.values()).filter(|(other, _)| kind(other) == kind(&purpose));
-        if alike.count() >= limit || table.carried_streams.contains_key(&id) {
+        let alike = (table.streams.values()).filter(|(other, _)| kind(other) == kind(&purpose));
+        if alike.count() >= limit || table.streams.contains_key(&id) {
             return Err(io::Error::other("too many connections"));
         }
-        let carried = Arc::default();
-        table
-            .carried_streams
-            .insert(id, (purpose, Arc::downgrade(&carried)));
-        Ok(carried)
+        let stream = Arc::default();
+        table.streams.insert(id, (purpose, Arc::downgrade(&stream)));
+        Ok(stream)
     }
 
-    fn carry(self: &Arc<Self>, id: u64, carried: &Arc<Stream>, ends: Ends) -> io::Result<()> {
+    fn carry(self: &Arc<Self>, id: u64, stream: &Arc<Stream>, ends: Ends) -> io::Result<()> {
         let Ends { source, sink } = ends;
         // A standard stream may be a socket too, and others still write to that.
         let half_close = source.is_some();
-        let (link, ours) = (self.clone(), carried.clone());
+        let (link, ours) = (self.clone(), stream.clone());
         spawn_with_signals_blocked(move || {
             let _ = source.map(|source| link.send_all(id, &ours, source));
             link.send(&Frame::End(id));
             ours.change(|state| state.sent = true);
         })?;
-        let (link, ours) = (self.clone(), carried.clone());
+        let (link, ours) = (self.clone(), stream.clone());
         spawn_with_signals_blocked(move || {
             if (sink.as_ref()).is_none_or(|sink| link.deliver_all(id, &ours, sink).is_err()) {
                 link.send(&Frame::Shut(id));
@@ -279,25 +276,22 @@ impl<Out: Serialize + Send + 'static> Link<Out> {
         })
     }
 
-    fn send_all(&self, id: u64, carried: &Stream, source: File) -> io::Result<()> {
+    fn send_all(&self, id: u64, stream: &Stream, source: File) -> io::Result<()> {
         let mut buffer = vec![0; CHUNK];
-        while !carried.when(|it| it.shut || it.in_flight < WINDOW).shut {
+        while !stream.when(|it| it.shut || it.in_flight < WINDOW).shut {
             let length = patiently(&source, PollFlags::POLLIN, |mut it| it.read(&mut buffer))?;
             if length == 0 {
                 break;
             }
-            carried.change(|state| state.in_flight += length);
+            stream.change(|state| state.in_flight += length);
             self.send(&Frame::Data(id, buffer[..length].to_vec()));
         }
         Ok(())
     }
 
-    fn deliver_all(&self, id: u64, carried: &Stream, sink: &File) -> io::Result<()> {
+    fn deliver_all(&self, id: u64, stream: &Stream, sink: &File) -> io::Result<()> {
         loop {
-            let next = (carried
-                .when(|it| it.ended || !it.arrived.is_empty())
-                .arrived)
-                .pop_front();
+            let next = (stream.when(|it| it.ended || !it.arrived.is_empty()).arrived).pop_front();
             let Some(bytes) = next else {
                 return Ok(());
             };
@@ -305,7 +299,7 @@ impl<Out: Serialize + Send + 'static> Link<Out> {
             while !rest.is_empty() {
                 rest = &rest[patiently(sink, PollFlags::POLLOUT, |mut it| it.write(rest))?..];
             }
-            carried.change(|state| state.arrived_bytes -= bytes.len());
+            stream.change(|state| state.arrived_bytes -= bytes.len());
             self.send(&Frame::Taken(id, bytes.len()));
         }
     }

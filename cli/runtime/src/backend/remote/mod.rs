@@ -1,4 +1,4 @@
-//! A run whose kernel is not fence's. The sandbox still has no wire: netd runs in a second
+//! A run whose kernel is not fence's. The sandbox still has no link: netd runs in a second
 //! container, the netd container, which also takes init's hand-over, over a socket in its volume.
 //!
 //! ```text

@@ -90,3 +90,7 @@ pub struct Entry {
     pub path: PathBuf,
     pub content: Option<Vec<u8>>,
 }
+
+pub fn out_of_order() -> std::io::Error {
+    std::io::Error::other("a start-up message came out of order")
+}

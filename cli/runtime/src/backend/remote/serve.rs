@@ -1,12 +1,11 @@
 //! The netd container's first process: it stands in for the cli, towards init and netd.
 //! Its stdin and stdout are the link, and it exits when that ends.
 
-use std::fs::{self, File, Permissions};
-use std::io::{self, Read, Write};
+use std::fs::{self, File};
+use std::io::{self};
 use std::net::{Ipv4Addr, SocketAddr, TcpListener, TcpStream};
 use std::os::fd::{AsFd, OwnedFd};
-use std::os::unix::fs::PermissionsExt;
-use std::os::unix::net::{UnixListener, UnixStream};
+use std::os::unix::net::UnixStream;
 use std::path::Path;
 use std::process::ExitCode;
 use std::sync::mpsc::{self, Receiver, Sender};
@@ -23,14 +22,15 @@ use nix::sys::termios::{InputFlags, SetArg, tcgetattr, tcsetattr};
 use super::engine_host;
 use super::link::{Ends, Link, Listener, Stream};
 use super::protocol::{
-    AGENT_SOCKET, Entry, Greeting, PULSE, Purpose, ToCaller, ToContainer, VOLUME,
+    AGENT_SOCKET, Entry, Greeting, PULSE, Purpose, ToCaller, ToContainer, VOLUME, out_of_order,
 };
 use crate::backend::Init;
 use crate::backend::container::{RunDir, host_has_ipv6};
 use crate::messages;
 use crate::netd::Netd;
 use crate::netd::resolver::ResolverWatch;
-use crate::stdio::Master;
+use crate::stdio::{Master, copy};
+use crate::sys::files;
 use crate::sys::signals::spawn_with_signals_blocked;
 use crate::sys::worker::lock;
 use crate::workspace::inside;
@@ -39,7 +39,6 @@ use crate::workspace::inside;
 const LOOK_AT_MODES: Duration = Duration::from_millis(50);
 /// For a caller that shows the command's last output slowly.
 const LAST_OUTPUT: Duration = Duration::from_secs(30);
-const CHUNK: usize = 64 << 10;
 
 pub fn serve() -> ExitCode {
     let Err(error) = run();
@@ -103,14 +102,14 @@ impl NetdContainer {
         let (connection, outer) = UnixStream::pair()?;
         let stdout = File::from(io::stdout().as_fd().try_clone_to_owned()?);
         let inward = outer.try_clone()?;
-        spawn_with_signals_blocked(move || leave(copy(io::stdin(), inward)))?;
-        spawn_with_signals_blocked(move || leave(copy(outer, stdout)))?;
+        spawn_with_signals_blocked(move || leave(copy(io::stdin(), inward, || true)))?;
+        spawn_with_signals_blocked(move || leave(copy(outer, stdout, || true)))?;
 
         let link = Link::new(&connection, true)?;
         let (shared, (sender, steps)) = (Arc::<Shared>::default(), mpsc::channel());
-        let (served, mut ear) = (link.clone(), Handler(shared.clone(), sender));
+        let (served, mut handler) = (link.clone(), Handler(shared.clone(), sender));
         spawn_with_signals_blocked(move || {
-            served.serve(connection, &mut ear);
+            served.serve(connection, &mut handler);
             leave(());
         })?;
         let pulsed = link.clone();
@@ -143,10 +142,10 @@ impl NetdContainer {
     }
 
     fn serve_netd(&self, mut netd: Netd, status_dir: File) -> io::Result<()> {
-        let (mut carried_streams, ToContainer::Logs) = self.steps.until_note()? else {
+        let (mut streams, ToContainer::Logs) = self.steps.until_note()? else {
             return Err(out_of_order());
         };
-        let cli = Channel::<Report, Request>::new(carried_streams.next().ok_or_else(out_of_order)?);
+        let cli = Channel::<Report, Request>::new(streams.next().ok_or_else(out_of_order)?);
         let Request::Setup(setup) = cli.recv()? else {
             return Err(out_of_order());
         };
@@ -159,23 +158,19 @@ impl NetdContainer {
         let _ = self.shared.published.set(addresses);
         // The sandbox gets what is below the volume's top, never the top itself.
         let own = [control::listen(VOLUME.as_ref())?.into(), status_dir.into()];
-        let to_netd = netd.set_up(
-            *setup,
-            own.into_iter().chain(carried_streams).collect(),
-            listeners,
-        )?;
+        let to_netd = netd.set_up(*setup, own.into_iter().chain(streams).collect(), listeners)?;
         *lock(&self.shared.to_netd) = Some(to_netd);
         let _ = self.shared.netd.set(netd.channel.clone());
 
-        let (orders, to) = (cli.try_clone()?, netd.channel.try_clone()?);
+        let (requests, to) = (cli.try_clone()?, netd.channel.try_clone()?);
         let shared = self.shared.clone();
         spawn_with_signals_blocked(move || {
-            while let Ok(order) = orders.recv() {
+            while let Ok(request) = requests.recv() {
                 // If no sandbox came, netd is still waiting for one.
-                if matches!(order, Request::Finish) {
+                if matches!(request, Request::Finish) {
                     lock(&shared.to_netd).take();
                 }
-                let _ = to.send(&order);
+                let _ = to.send(&request);
             }
         })?;
         spawn_with_signals_blocked(move || {
@@ -203,7 +198,7 @@ impl NetdContainer {
             }
         }
         if agent {
-            self.offer_agent(&volume.join(AGENT_SOCKET))?;
+            self.offer_agent()?;
         }
         let dir = RunDir::below(volume);
         let listener = dir.listen()?;
@@ -215,9 +210,11 @@ impl NetdContainer {
         Ok(Init::new(connection))
     }
 
-    fn offer_agent(&self, path: &Path) -> io::Result<()> {
-        let (listener, link) = (UnixListener::bind(path)?, self.link.clone());
-        fs::set_permissions(path, Permissions::from_mode(0o666))?;
+    fn offer_agent(&self) -> io::Result<()> {
+        let (listener, link) = (
+            files::listen(VOLUME.as_ref(), AGENT_SOCKET)?,
+            self.link.clone(),
+        );
         spawn_with_signals_blocked(move || {
             for client in listener.incoming().map_while(Result::ok) {
                 let _ = Ends::both(client).map(|ends| link.open(Purpose::Agent, ends));
@@ -226,14 +223,12 @@ impl NetdContainer {
     }
 
     fn serve_init(&self, init: Init) -> io::Result<()> {
-        let (mut carried_streams, ToContainer::Streams { joined }) = self.steps.until_note()?
-        else {
+        let (mut streams, ToContainer::Streams { joined }) = self.steps.until_note()? else {
             return Err(out_of_order());
         };
-        let cli =
-            Channel::<FromInit, ToInit>::new(carried_streams.next().ok_or_else(out_of_order)?);
+        let cli = Channel::<FromInit, ToInit>::new(streams.next().ok_or_else(out_of_order)?);
         let to_netd = lock(&self.shared.to_netd).take().ok_or_else(out_of_order)?;
-        let passed: Vec<_> = [to_netd].into_iter().chain(carried_streams).collect();
+        let passed: Vec<_> = [to_netd].into_iter().chain(streams).collect();
         let again = passed.last().filter(|_| joined);
         let descriptors: Vec<_> = passed.iter().chain(again).map(AsFd::as_fd).collect();
         // If this fails, init has ended, and its reason is waiting to be read.
@@ -241,9 +236,9 @@ impl NetdContainer {
         // A copy kept here would hide init's end from netd, and the command's from its pipes.
         drop(passed);
 
-        let (orders, to) = (cli.try_clone()?, init.try_clone()?);
+        let (requests, to) = (cli.try_clone()?, init.try_clone()?);
         spawn_with_signals_blocked(move || {
-            while orders.recv().and_then(|it| to.send(&it)).is_ok() {}
+            while requests.recv().and_then(|it| to.send(&it)).is_ok() {}
             to.close();
         })?;
         let mut terminal = None;
@@ -252,8 +247,8 @@ impl NetdContainer {
                 terminal = Some(self.share_terminal(master)?);
             }
             // On this word the caller shows what it has of the terminal, and no more.
-            if let (FromInit::Exited { .. }, Some(carried)) = (&report, &terminal) {
-                carried.await_receipt(LAST_OUTPUT);
+            if let (FromInit::Exited { .. }, Some(stream)) = (&report, &terminal) {
+                stream.await_receipt(LAST_OUTPUT);
             }
             let _ = cli.send(&report);
         }
@@ -286,11 +281,11 @@ impl NetdContainer {
 impl Steps {
     /// The next note, and the streams that were opened before it.
     fn until_note(&self) -> io::Result<(std::vec::IntoIter<OwnedFd>, ToContainer)> {
-        let mut carried_streams = Vec::new();
+        let mut streams = Vec::new();
         loop {
             match self.0.recv().map_err(io::Error::other)? {
-                Step::Stream(carried) => carried_streams.push(carried),
-                Step::Note(note) => return Ok((carried_streams.into_iter(), note)),
+                Step::Stream(stream) => streams.push(stream),
+                Step::Note(note) => return Ok((streams.into_iter(), note)),
             }
         }
     }
@@ -336,19 +331,4 @@ fn pipe() -> io::Result<(OwnedFd, OwnedFd)> {
     let (from, to) = io::pipe()?;
     nix::sys::stat::fchmod(&from, Mode::from_bits_truncate(0o666))?;
     Ok((from.into(), to.into()))
-}
-
-/// `io::copy` would splice, and hold a pipe's lock while it waits on the socket.
-fn copy(mut from: impl Read, mut to: impl Write) -> io::Result<()> {
-    let mut buffer = vec![0; CHUNK];
-    loop {
-        match from.read(&mut buffer)? {
-            0 => return Ok(()),
-            length => to.write_all(&buffer[..length])?,
-        }
-    }
-}
-
-fn out_of_order() -> io::Error {
-    io::Error::other("the hand-over is out of order")
 }

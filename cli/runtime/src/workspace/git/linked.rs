@@ -11,8 +11,9 @@ use fence_config::paths::{Route, shown};
 use fence_config::spec::{Mount, Workspace};
 
 use super::{Plan, common_dir, config, gitdir_of, path_in};
+use crate::state::cannot_write;
 use crate::workspace::guards::Guard;
-use crate::workspace::provided::{PLACE, cannot_make};
+use crate::workspace::provided::PLACE;
 use crate::workspace::shares::{self, below, tidy};
 
 /// Returns the git directory, if it had to be shared.
@@ -135,7 +136,7 @@ fn stand_in(
     {
         plan.provided.dir(Path::new(&name).join(parent))?;
         plan.provided.dir(Path::new(&name).join(&gitdir))?;
-        symlink(place, source.join(&end)).map_err(cannot_make(&source))?;
+        symlink(place, source.join(&end)).map_err(cannot_write(&source))?;
     }
     plan.shares.push(Mount {
         source,

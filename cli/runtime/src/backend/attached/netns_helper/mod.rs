@@ -1,4 +1,4 @@
-//! Starts the namespace helper, and gives it its one order.
+//! Starts the namespace helper, and gives it its one request.
 
 mod serve;
 
@@ -6,8 +6,7 @@ use std::fs::File;
 use std::io;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::os::unix::net::UnixStream;
-use std::os::unix::process::CommandExt;
-use std::process::{Child, Command, Stdio};
+use std::process::Child;
 
 use fence_config::failure::Failure;
 use fence_protocol::channel::Channel;
@@ -30,7 +29,7 @@ enum Request {
     Lift,
 }
 
-/// Whether the fence stands, or was there to be lifted. A second one is always a failure.
+/// Whether the rules are in place, or were there to be removed. A second one is always a failure.
 type Report = Result<bool, String>;
 
 pub struct NetnsHelper<'a> {
@@ -45,20 +44,10 @@ impl<'a> NetnsHelper<'a> {
     pub fn spawn(namespace: Option<&File>) -> Result<Self, Failure> {
         let spawn = || {
             let (channel, theirs) = Channel::pair()?;
-            let mut command = Command::new("/proc/self/exe");
-            command.arg0("fence").args(WORDS).env_clear();
-            command.current_dir("/").stdin(theirs).stdout(Stdio::null());
-            // SAFETY: both are plain system calls.
-            unsafe {
-                command.pre_exec(|| {
-                    crate::sys::inherit_nothing()?;
-                    Ok(nix::unistd::setsid().map(drop)?)
-                })
-            };
             io::Result::Ok(Self {
                 channel,
                 namespace: namespace.map(File::try_clone).transpose()?,
-                process: Some(command.spawn()?),
+                process: Some(crate::sys::spawn_self(&WORDS, theirs)?),
                 _helper: None,
             })
         };
@@ -74,11 +63,10 @@ impl<'a> NetnsHelper<'a> {
         }
     }
 
-    /// Returns once the fence stands.
+    /// Returns once the network rules are in place.
     pub fn raise(&self, inbound: Vec<u16>, netd: OwnedFd) -> Result<(), StepError> {
-        Ok(self
-            .request(&Request::Raise { inbound }, Some(netd))
-            .map(drop)?)
+        self.request(&Request::Raise { inbound }, Some(netd))?;
+        Ok(())
     }
 
     /// Returns whether there was a fence.
@@ -96,7 +84,7 @@ impl<'a> NetnsHelper<'a> {
         self.report()
     }
 
-    /// Once the fence stands, the namespace helper speaks only to say why it gives up.
+    /// Once the rules are in place, the namespace helper speaks only to say why it gives up.
     pub fn report(&self) -> Report {
         (self.channel.recv()).unwrap_or_else(|_| Err("the namespace helper has ended".to_owned()))
     }

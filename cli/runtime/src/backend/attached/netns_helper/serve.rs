@@ -5,22 +5,24 @@ use std::io;
 use std::os::fd::{AsFd, AsRawFd, FromRawFd, OwnedFd};
 use std::os::unix::net::UnixStream;
 use std::path::Path;
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::{Arc, Mutex};
 
 use fence_config::failure::Failure;
-use fence_core::ruleset::{CAPTURE_MARK, GATE_PORT, LOG_GROUP, OWN_V4, OWN_V6};
+use fence_core::ruleset::{CAPTURE_MARK, GATE_PORT, LOG_GROUP};
 use fence_init::nfnetlink::Rejected;
 use fence_init::sockets::{self, Sockets};
 use fence_init::{capabilities, steering};
 use fence_netd::{SocketWanted, Table};
 use fence_protocol::channel::{Channel, retry};
-use fence_protocol::handover::{FromNetd, Network, SetEdit, ToNetd};
+use fence_protocol::handover::{FromNetd, SetEdit, ToNetd};
 use fence_protocol::{Context, StepError};
 use nix::errno::Errno;
 use nix::poll::{PollFd, PollFlags, poll};
 use nix::sched::{CloneFlags, setns};
 
 use super::{Report, Request};
+use crate::backend::NETWORK;
+use crate::sys::worker::lock;
 
 /// How often the table is looked for. Before Linux 6.9, an administrator can flush it.
 const CHECK_EVERY_MS: u8 = 250;
@@ -31,6 +33,7 @@ const ENGINE_BRIDGES: [&str; 4] = ["docker0", "podman0", "cni-podman0", "cni0"];
 const NEEDED: &str = "fence needs the capabilities NET_ADMIN, NET_RAW and NET_BIND_SERVICE there, which in a container means being root";
 
 type Cli = Channel<Report, Request>;
+/// One request at a time, since each reads all the replies that wait.
 type Shared = Arc<Mutex<Table>>;
 
 /// The namespace helper's `main`.
@@ -41,15 +44,15 @@ pub fn serve(socket: Option<&Path>) -> Result<u8, Failure> {
         None => io::stdin().as_fd().try_clone_to_owned().map(Cli::new),
     };
     let cli = cli.context("reaching fence").map_err(Failure::other)?;
-    if let Err(cause) = obey(&cli) {
+    if let Err(cause) = handle(&cli) {
         cli.send(&Err(cause.to_string()))
             .map_err(|_| Failure::other(cause))?;
     }
     Ok(0)
 }
 
-fn obey(cli: &Cli) -> Result<(), StepError> {
-    let (request, passed) = cli.recv_with().context("waiting for an order")?;
+fn handle(cli: &Cli) -> Result<(), StepError> {
+    let (request, passed) = cli.recv_with().context("waiting for a request")?;
     let mut passed = passed.into_iter();
     match request {
         Request::Raise { inbound } => {
@@ -132,13 +135,7 @@ fn keep(cli: &Cli, netd: OwnedFd, inbound: &[u16]) -> Result<(), StepError> {
 
 fn hold(cli: &Cli, netd: OwnedFd, inbound: &[u16], table: Table) -> Result<(), StepError> {
     let ipv6 = steering::add(CAPTURE_MARK)?;
-    let network = Network {
-        own_v4: OWN_V4,
-        own_v6: OWN_V6,
-        gate_port: GATE_PORT,
-        log_group: LOG_GROUP,
-    };
-    let sockets = Sockets::open(&network, ipv6).map_err(|cause| {
+    let sockets = Sockets::open(&NETWORK, ipv6).map_err(|cause| {
         format!(
             "{cause}\nport 53, and port {GATE_PORT} of the loopback, must be free, and {NEEDED}"
         )
@@ -154,8 +151,8 @@ fn hold(cli: &Cli, netd: OwnedFd, inbound: &[u16], table: Table) -> Result<(), S
 
     let mut ended = [PollFd::new(cli.as_fd(), PollFlags::POLLIN)];
     while retry(|| poll(&mut ended, CHECK_EVERY_MS)) == Ok(0) {
-        if !with(&table, Table::exists).context("looking for fence's table")? {
-            with(&table, |table| table.shut(inbound))?;
+        if !lock(&table).exists().context("looking for fence's table")? {
+            lock(&table).shut(inbound)?;
             return Err(
                 "something deleted fence's nftables table, so the network was open for a moment"
                     .into(),
@@ -178,16 +175,14 @@ fn hand_over(
     drop(sockets);
     loop {
         let sent = match netd.recv().context("waiting for netd")? {
-            FromNetd::Load(batches) => {
-                netd.send(&ToNetd::Loaded(with(table, |table| table.load(&batches))))
-            }
+            FromNetd::Load(batches) => netd.send(&ToNetd::Loaded(lock(table).load(&batches))),
             FromNetd::Relay { .. } => {
                 let (ours, theirs) = Channel::pair().context("connecting the set relay")?;
                 let table = table.clone();
                 start(move || write_sets(&ours, &table))?;
                 netd.send_with(&ToNetd::Relaying, &[theirs.as_fd()])
             }
-            // Its connection for inquiries closes: the command's processes are out of sight.
+            // Its connection for process look-ups closes: the command's processes are out of sight.
             FromNetd::Ready => return Ok(()),
         };
         sent.context("answering netd")?;
@@ -196,7 +191,7 @@ fn hand_over(
 
 fn write_sets(netd: &Channel<Result<(), Rejected>, Vec<SetEdit>>, table: &Shared) {
     while let Ok(edits) = netd.recv() {
-        let _ = netd.send(&with(table, |table| table.write(&edits)));
+        let _ = netd.send(&lock(table).write(&edits));
     }
 }
 
@@ -207,11 +202,6 @@ fn mark_sockets(netd: &Channel<Result<(), i32>, SocketWanted>) {
             let _ = netd.send(&Err(error.raw_os_error().unwrap_or(libc::EIO)));
         }
     }
-}
-
-/// One request at a time, since each reads all the replies that wait.
-fn with<T>(table: &Shared, work: impl FnOnce(&Table) -> T) -> T {
-    work(&table.lock().unwrap_or_else(PoisonError::into_inner))
 }
 
 fn start(work: impl FnOnce() + Send + 'static) -> Result<(), StepError> {

@@ -9,7 +9,7 @@ use fence_config::failure::Failure;
 use fence_config::spec::Recipe;
 use fence_core::text::printable;
 
-use super::digest;
+use crate::sys::files::sha256;
 
 const DEFAULT_BASE: &str = "docker.io/library/debian:stable-slim";
 const DEFAULT_PACKAGES: [&str; 5] = ["ca-certificates", "curl", "git", "jq", "openssh-client"];
@@ -104,10 +104,10 @@ fn steps(recipe: &Recipe, is_trusting: bool) -> String {
 /// is a hash of all that goes into one.
 pub fn name(recipe: &Recipe, base_id: &str) -> String {
     let script = recipe.script.as_deref().unwrap_or_default();
-    let hash = |parts: &[&str]| digest(serde_json::Value::from(parts).to_string().as_bytes());
+    let hash = |parts: &[&str]| sha256(serde_json::Value::from(parts).to_string().as_bytes());
     let steps = steps(recipe, false);
     let family = match &recipe.scope {
-        Some(workspace) => digest(workspace.as_os_str().as_encoded_bytes()),
+        Some(workspace) => sha256(workspace.as_os_str().as_encoded_bytes()),
         None => hash(&[base(recipe), &steps, script]),
     };
     let content = hash(&[&family, base_id, &steps, script, ADD_USER, INSTALL]);
