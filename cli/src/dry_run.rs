@@ -4,8 +4,8 @@ use std::ffi::OsString;
 
 use fence_config::failure::Failure;
 use fence_config::paths::shown;
-use fence_config::spec::{BackendSpec, RunSpec, Seccomp};
-use fence_core::text::{printable, shell_word};
+use fence_config::spec::{BackendSpec, EngineKind, RunSpec, Seccomp};
+use fence_core::text::printable;
 use fence_protocol::StepError;
 use fence_protocol::handover::USER;
 use fence_runtime::backend::container;
@@ -20,31 +20,17 @@ pub fn describe(spec: &RunSpec) -> Result<String, Failure> {
     let layout = Layout::plan(spec, &spec.policy, spec.backend.is_native(), None)?;
     let (backend, request) = match &spec.backend {
         BackendSpec::Native => ("native".to_owned(), String::new()),
-        BackendSpec::Container(container_spec) => (
-            container_spec
-                .engine
-                .map_or("docker or podman".to_owned(), |engine| engine.to_string()),
-            format!(
-                "\n{}\n",
-                container::describe(container_spec, spec, &layout)?.trim_end()
-            ),
-        ),
+        BackendSpec::Container(own) => {
+            let request = container::describe(own, spec, &layout)?;
+            (own.engine_name(), format!("\n{}\n", request.trim_end()))
+        }
     };
-    let labels = spec
-        .settings
-        .labels
-        .iter()
-        .map(|(key, value)| printable(format!("{key}={value}")));
-    let limits = Resource::ALL.map(|resource| (resource.name(), vec![cap_line(resource, spec)]));
-    let shm = spec.settings.shm_size();
-    let timeout = spec
-        .settings
-        .timeout
-        .map(|limit| humantime::format_duration(limit).to_string());
-    let first = [
+    let settings = &spec.settings;
+    let label = |(key, value)| printable(format!("{key}={value}"));
+    let mut rows = vec![
         ("backend", vec![backend]),
-        ("name", spec.settings.name.iter().map(printable).collect()),
-        ("labels", labels.collect()),
+        ("name", settings.name.iter().map(printable).collect()),
+        ("labels", settings.labels.iter().map(label).collect()),
         ("command", vec![command(spec)]),
         ("directory", vec![shown(&layout.cwd)]),
         ("policy", vec![spec.policy_summary.clone()]),
@@ -52,46 +38,37 @@ pub fn describe(spec: &RunSpec) -> Result<String, Failure> {
         ("variables", vec![variables(spec, &layout)]),
         ("hardening", vec![hardening(spec)]),
     ];
-    let last = [
-        ("shm-size", vec![messages::bytes(shm)]),
-        ("timeout", timeout.into_iter().collect()),
+    rows.extend(spec.network.rows());
+    rows.extend(Resource::ALL.map(|it| (it.name(), vec![limit(it, spec)])));
+    let timeout = settings.timeout.map(humantime::format_duration);
+    rows.extend([
+        ("shm-size", vec![messages::bytes(settings.shm_size())]),
+        ("timeout", timeout.iter().map(ToString::to_string).collect()),
         ("warnings", layout.warnings.clone()),
-    ];
-    let rows = first
-        .into_iter()
-        .chain(spec.network.rows())
-        .chain(limits)
-        .chain(last);
-    let rows = rows.filter(|(_, lines)| !lines.is_empty());
+    ]);
+    let rows = rows.iter().filter(|(_, lines)| !lines.is_empty());
     let rows = rows.map(|(key, lines)| table::hanging(&format!("{key:11}"), &lines.join("\n")));
     Ok(rows.chain([request]).collect())
 }
 
 fn command(spec: &RunSpec) -> String {
-    let words = state::masked_command(spec);
-    let words: Vec<_> = words
-        .iter()
-        .map(|word| printable(shell_word(word)))
-        .collect();
-    if words.is_empty() {
-        "(none given)".to_owned()
-    } else {
-        words.join(" ")
+    match &state::masked_command(spec)[..] {
+        [] => "(none given)".to_owned(),
+        words => table::command_line(words),
     }
 }
 
 fn mounts(spec: &RunSpec, layout: &Layout) -> Vec<String> {
-    let system = "ro the host's system, and the tools on your PATH";
-    let named = layout.mounts.iter().map(|mount| {
+    let mut lines = Vec::new();
+    if spec.backend.is_native() {
+        lines.push("ro the host's system, and the tools on your PATH".to_owned());
+    }
+    for mount in &layout.mounts {
         let mode = if mount.writable { "rw" } else { "ro" };
-        format!(
-            "{mode} {} from {}",
-            shown(&mount.target),
-            shown(&mount.source)
-        )
-    });
-    let system = spec.backend.is_native().then(|| system.to_owned());
-    system.into_iter().chain(named).collect()
+        let (target, source) = (shown(&mount.target), shown(&mount.source));
+        lines.push(format!("{mode} {target} from {source}"));
+    }
+    lines
 }
 
 fn variables(spec: &RunSpec, layout: &Layout) -> String {
@@ -114,7 +91,7 @@ fn hardening(spec: &RunSpec) -> String {
     )
 }
 
-fn cap_line(resource: Resource, spec: &RunSpec) -> String {
+fn limit(resource: Resource, spec: &RunSpec) -> String {
     let limits = &spec.settings.limits();
     let outlook = match &spec.backend {
         BackendSpec::Native => resource.outlook().map(str::to_owned),
@@ -128,23 +105,19 @@ fn cap_line(resource: Resource, spec: &RunSpec) -> String {
         }
         Err(why) => format!("not enforced: {why}"),
     };
-    let origin = if resource.is_asked(limits) {
-        ""
-    } else {
-        " (default)"
-    };
-    let outer = (resource
-        .shown_outer_limit(limits)
-        .filter(|_| spec.backend.is_native()))
-    .map(|limit| format!("; the cgroup that fence runs in allows only {limit}"))
-    .unwrap_or_default();
-    format!("{}{origin}, {verdict}{outer}", resource.shown(limits))
+    let mut line = resource.shown(limits).to_string();
+    if !resource.is_asked(limits) {
+        line += " (default)";
+    }
+    line += &format!(", {verdict}");
+    if let (Some(outer), BackendSpec::Native) = (resource.shown_outer_limit(limits), &spec.backend)
+    {
+        line += &format!("; the cgroup that fence runs in allows only {outer}");
+    }
+    line
 }
 
-fn engine_outlook(
-    resource: Resource,
-    wanted: Option<fence_config::spec::EngineKind>,
-) -> Result<String, StepError> {
+fn engine_outlook(resource: Resource, wanted: Option<EngineKind>) -> Result<String, StepError> {
     static ENGINES: std::sync::OnceLock<Vec<container::EngineReport>> = std::sync::OnceLock::new();
     let (kind, facts) = (ENGINES.get_or_init(container::engines).iter())
         .filter(|engine| wanted.is_none_or(|kind| kind == engine.kind))
@@ -158,61 +131,38 @@ fn engine_outlook(
 
 /// For `--print-entrypoint`: the steps of init's `run`, in its order.
 pub fn entrypoint(spec: &RunSpec) -> String {
-    let (spec, native) = (spec, spec.backend.is_native());
-    let settings = &spec.settings;
+    let in_container = !spec.backend.is_native();
+    let mut steps = vec![
+        "Close its own memory and descriptors to other processes",
+        "Receive the command, the variables and the streams from fence",
+        "Bring up the loopback, and route every address to it",
+        "Open the sockets for DNS and the gate, and hand them to netd",
+        "Load the nftables ruleset (--print-ruleset shows it)",
+    ];
+    if in_container {
+        steps.push("Start the set relay, if netd may not write the sets itself");
+    }
+    steps.push("Wait until netd is ready; if it fails, exit 77");
+    if in_container {
+        steps.push("Fit the image to the sandbox: its resolver, hosts, user and home");
+    }
     let become_user =
         format!("Run as {USER}, with every capability dropped and the bounding set empty");
+    steps.push(&become_user);
+    if spec.settings.no_new_privileges() {
+        steps.push("Set no_new_privs");
+    }
+    if spec.settings.seccomp() != Seccomp::Unconfined {
+        steps.push("Install fence's seccomp filter");
+    }
     let start = format!("Start the command: {}", command(spec));
-    let steps = [
-        (
-            true,
-            "Close its own memory and descriptors to other processes",
-        ),
-        (
-            true,
-            "Receive the command, the variables and the streams from fence",
-        ),
-        (true, "Bring up the loopback, and route every address to it"),
-        (
-            true,
-            "Open the sockets for DNS and the gate, and hand them to netd",
-        ),
-        (true, "Load the nftables ruleset (--print-ruleset shows it)"),
-        (
-            !native,
-            "Start the set relay, if netd may not write the sets itself",
-        ),
-        (
-            true,
-            "Wait for netd's word that the fence stands; without it, exit 77",
-        ),
-        (
-            !native,
-            "Fit the image to the sandbox: its resolver, hosts, user and home",
-        ),
-        (true, &become_user),
-        (settings.no_new_privileges(), "Set no_new_privs"),
-        (
-            settings.seccomp() != Seccomp::Unconfined,
-            "Install fence's seccomp filter",
-        ),
-        (
-            true,
-            "Open the command's streams, and its terminal if it has one",
-        ),
-        (true, "Report to fence, and wait for its word to start"),
-        (true, &start),
-        (
-            true,
-            "Pass on signals and reap, until the command, fence or netd ends",
-        ),
-        (
-            true,
-            "Exit, at which the kernel kills every process in the sandbox",
-        ),
-    ];
-    let taken = steps.iter().filter(|(taken, _)| *taken).zip(1..);
-    taken
-        .map(|((_, step), number)| table::hanging(&format!("{number:2}. "), step))
-        .collect()
+    steps.extend([
+        "Open the command's streams, and its terminal if it has one",
+        "Report to fence, and wait until it says to start",
+        &start,
+        "Pass on signals and reap, until the command, fence or netd ends",
+        "Exit, at which the kernel kills every process in the sandbox",
+    ]);
+    let line = |(number, step)| table::hanging(&format!("{number:2}. "), step);
+    (1..).zip(steps).map(line).collect()
 }

@@ -26,6 +26,11 @@ use fence_runtime::workspace::inside;
 use fence_runtime::{messages, netd};
 
 fn main() -> ExitCode {
+    #[cfg(target_os = "linux")]
+    if doctor::is_trial() {
+        messages::set_printer(ui::output::write_unless_warning);
+    }
+    // The first printer that is set stays.
     messages::set_printer(ui::output::write);
     #[cfg(target_os = "linux")]
     match std::env::args_os().nth(1).unwrap_or_default().to_str() {

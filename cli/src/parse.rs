@@ -3,7 +3,7 @@
 mod help;
 mod passed;
 #[cfg(all(test, target_os = "linux"))]
-mod released;
+mod tests;
 
 use std::ffi::OsString;
 

@@ -23,11 +23,11 @@ pub fn resolve(request: Request, mode: Mode) -> Result<Resolved, Failure> {
     ask(draft.question()?, agreed)?;
     let mut resolved = telling(|said| draft.finish(said))?;
     let spec = &resolved.spec;
-    (spec
+    let readable = spec
         .secrets
         .iter()
-        .filter_map(|secret| readable_secret(spec, secret)))
-    .for_each(messages::warn);
+        .filter_map(|it| readable_secret(spec, it));
+    readable.for_each(messages::warn);
     telling(|said| resolved.add_learned(probe::learn_once, said))?;
     Ok(resolved)
 }
@@ -74,14 +74,10 @@ fn ask(question: Option<Question>, agreed: bool) -> Result<(), Failure> {
 /// The usual mistake: the key is in a `.env` that the workspace shows.
 fn readable_secret(spec: &RunSpec, secret: &Secret) -> Option<String> {
     let workspace = &spec.files.workspace.as_ref()?.path;
-    let named = spec
-        .settings
-        .env
-        .iter()
-        .filter_map(|variable| match variable {
-            Variable::File { path, .. } => Some(path.clone()),
-            _ => None,
-        });
+    let named = spec.settings.env.iter().filter_map(|it| match it {
+        Variable::File { path, .. } => Some(path.clone()),
+        _ => None,
+    });
     let shows_it = |path: &Path| {
         let inside = path.strip_prefix(workspace);
         inside.is_ok_and(|inside| !workspace::is_redacted(&spec.files.redact, inside))

@@ -308,7 +308,7 @@ fn the_entrypoint_follows_the_plan(world: &World) {
     let text = steps();
     let places = [
         "ruleset",
-        "fence stands",
+        "netd is ready",
         "capability",
         "seccomp",
         "command: make",

@@ -5,6 +5,8 @@ pub(crate) mod dns;
 pub(crate) mod https;
 pub(crate) mod streams;
 
+pub use self::streams::client_config;
+
 use std::io::{self, BufRead, Write};
 use std::net::{SocketAddr, SocketAddrV4, TcpStream};
 use std::process::{Command, Stdio};

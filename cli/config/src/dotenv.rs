@@ -3,7 +3,7 @@
 
 use std::sync::Arc;
 
-use crate::problem::{Place, Problem};
+use crate::problem::{Place, Problem, require_none};
 
 /// Past this, the file is more likely something else than an env file.
 const MAX_PROBLEMS: usize = 10;
@@ -27,11 +27,7 @@ pub fn parse(file: Arc<str>, bytes: &[u8]) -> Result<Vec<(String, String)>, Vec<
         }
         line += start[..start.len() - rest.len()].matches('\n').count();
     }
-    if problems.is_empty() {
-        Ok(variables)
-    } else {
-        Err(problems)
-    }
+    require_none(problems).map(|()| variables)
 }
 
 pub fn is_name(text: &str) -> bool {

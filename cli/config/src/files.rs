@@ -3,15 +3,18 @@
 use std::fs::{self, File};
 use std::io::{self, ErrorKind, Read};
 use std::os::unix::fs::{FileTypeExt, OpenOptionsExt};
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use fence_core::allowfile::{FileError, MAX_BYTES};
 
-use crate::problem::{Place, Problem, show};
+use crate::problem::Problem;
+
+/// One byte more than a file may have, which is enough for the parser to refuse it.
+pub(crate) const PAST_THE_LIMIT: u64 = MAX_BYTES as u64 + 1;
 
 /// A file that the user named. It may be a pipe, unless a sandbox could have put it there.
 pub fn named(path: &Path) -> Result<Vec<u8>, Problem> {
-    crate::locate::unplanted(path).map_err(|problem| problem.at(Place::File(show(path))))?;
+    crate::locate::unplanted(path).map_err(|problem| problem.in_file(path))?;
     let end = path.canonicalize().unwrap_or_default();
     match crate::trust::once_writable_around(&end) {
         Some(dir) => within(dir, path),
@@ -54,7 +57,7 @@ pub fn in_project(project: &Path, path: &Path) -> Result<Option<Vec<u8>>, Proble
     let kind = match pinned.metadata().map_err(failed)?.file_type() {
         // There it is open already, and the handle is only its name.
         kind if kind.is_file() && !cfg!(target_os = "linux") => {
-            return read_all(pinned).map(Some).map_err(failed);
+            return read_up_to(pinned, PAST_THE_LIMIT).map(Some).map_err(failed);
         }
         kind if kind.is_file() => return read(&handle).map(Some).map_err(failed),
         kind if kind.is_dir() => "a directory",
@@ -75,28 +78,29 @@ pub fn within(project: &Path, path: &Path) -> Result<Vec<u8>, Problem> {
 /// A file's text, with plain line ends.
 pub fn text(bytes: &[u8]) -> Result<String, Problem> {
     if bytes.len() > MAX_BYTES {
-        return Err(Problem::new(
-            FileError::TooLarge,
-            "check that it is the right file",
-        ));
+        return Err(FileError::TooLarge.into());
     }
-    let text =
-        fence_core::encoding::decode(bytes).map_err(|error| Problem::new(error, error.fix()))?;
-    Ok(text
+    Ok(fence_core::encoding::decode(bytes)?
         .replace("\r\r\n", "\n")
         .replace("\r\n", "\n")
         .replace('\r', "\n"))
 }
 
-fn read(path: &Path) -> io::Result<Vec<u8>> {
-    read_all(File::open(path)?)
+/// The paths of up to `most` entries. A directory that cannot be read has none.
+pub fn list(dir: &Path, most: usize) -> Vec<PathBuf> {
+    let entries = fs::read_dir(dir).into_iter().flatten().flatten();
+    entries.take(most).map(|entry| entry.path()).collect()
 }
 
-/// Stops one byte past the limit, which is enough for the parser to refuse it.
-fn read_all(file: File) -> io::Result<Vec<u8>> {
+/// The file's first `limit` bytes.
+pub fn read_up_to(file: File, limit: u64) -> io::Result<Vec<u8>> {
     let mut bytes = Vec::new();
-    file.take(MAX_BYTES as u64 + 1).read_to_end(&mut bytes)?;
+    file.take(limit).read_to_end(&mut bytes)?;
     Ok(bytes)
+}
+
+fn read(path: &Path) -> io::Result<Vec<u8>> {
+    read_up_to(File::open(path)?, PAST_THE_LIMIT)
 }
 
 /// A missing file is fine. A broken link is not: its deny rules would be lost unseen.
@@ -104,15 +108,10 @@ fn absent(path: &Path, error: &io::Error) -> Result<Option<Vec<u8>>, Problem> {
     if !matches!(error.kind(), ErrorKind::NotFound | ErrorKind::NotADirectory) {
         return Err(unreadable(path, error));
     }
-    match path
-        .ancestors()
-        .find(|path| path.is_symlink() && !path.exists())
-    {
-        Some(link) => Err(about(
-            link,
-            "the symbolic link leads nowhere",
-            "mend or remove it",
-        )),
+    let is_broken = |path: &&Path| path.is_symlink() && !path.exists();
+    let cause = "the symbolic link leads nowhere";
+    match path.ancestors().find(is_broken) {
+        Some(link) => Err(about(link, cause, "mend or remove it")),
         None => Ok(None),
     }
 }
@@ -127,5 +126,5 @@ fn unreadable(path: &Path, error: &io::Error) -> Problem {
 }
 
 fn about(path: &Path, cause: &str, fix: &str) -> Problem {
-    Problem::new(cause, fix).at(Place::File(show(path)))
+    Problem::new(cause, fix).in_file(path)
 }

@@ -40,30 +40,24 @@ pub fn with_variables(text: &str) -> Result<PathBuf, Problem> {
         path.push(before);
         let in_name = |c: char| c.is_ascii_alphanumeric() || c == '_';
         let name;
-        (name, rest) = match after
-            .strip_prefix('{')
-            .and_then(|inner| inner.split_once('}'))
-        {
-            Some(braced) => braced,
-            None => after.split_at(after.find(|c| !in_name(c)).unwrap_or(after.len())),
-        };
+        let braced = after.strip_prefix('{').and_then(|it| it.split_once('}'));
+        let bare = after.split_at(after.find(|c| !in_name(c)).unwrap_or(after.len()));
+        (name, rest) = braced.unwrap_or(bare);
         if name.is_empty() {
             path.push("$");
             rest = rest.strip_prefix('$').unwrap_or(rest);
             continue;
         }
         // An empty value would turn $DIR/ into the root.
-        let value = name
-            .chars()
-            .all(in_name)
-            .then(|| std::env::var_os(name))
-            .flatten();
-        path.push(value.filter(|value| !value.is_empty()).ok_or_else(|| {
-            Problem::new(
-                format!("the variable {name} is not set"),
+        let value = name.chars().all(in_name).then(|| std::env::var_os(name));
+        let Some(value) = value.flatten().filter(|value| !value.is_empty()) else {
+            let cause = format!("the variable {name} is not set");
+            return Err(Problem::new(
+                cause,
                 "export it, or write $$ for a dollar sign",
-            )
-        })?);
+            ));
+        };
+        path.push(value);
     }
     path.push(rest);
     Ok(path.into())
@@ -83,20 +77,20 @@ pub fn unplanted(path: &Path) -> Result<(), Problem> {
     crate::trust::planted_link(&route).map_or(Ok(()), |link| {
         let cause = format!(
             "{} is a symbolic link that a sandbox could have made, and leads to {}",
-            crate::paths::shown(link),
-            crate::paths::shown(&route.end)
+            paths::shown(link),
+            paths::shown(&route.end)
         );
         Err(Problem::new(cause, "if you mean that path, name it itself"))
     })
 }
 
 pub fn directory(path: &Path) -> Result<PathBuf, Problem> {
-    let problem =
-        |cause: &dyn std::fmt::Display| Problem::new(cause, "name a directory that exists");
-    let path = path.canonicalize().map_err(|error| problem(&error))?;
-    path.is_dir()
-        .then_some(path)
-        .ok_or_else(|| problem(&"not a directory"))
+    const FIX: &str = "name a directory that exists";
+    match path.canonicalize() {
+        Ok(path) if path.is_dir() => Ok(path),
+        Ok(_) => Err(Problem::new("not a directory", FIX)),
+        Err(error) => Err(Problem::new(error, FIX)),
+    }
 }
 
 /// A place in the sandbox.
@@ -178,19 +172,10 @@ pub fn mount_spec(
     existing(&source)?;
     let to = rest.strip_prefix(b":");
     // Taken as part of the target, `:readonly` or `:ro,z` would leave the mount writable.
-    let after_colons = to
-        .into_iter()
-        .flat_map(|to| to.split(|&byte| byte == b':').skip(1));
-    if after_colons
-        .last()
-        .is_some_and(|last| !last.contains(&b'/'))
-    {
+    let last = to.and_then(|to| to.split(|&byte| byte == b':').skip(1).last());
+    if last.is_some_and(|last| !last.contains(&b'/')) {
         return Err(Problem::new("only ro or rw may follow the target", FIX));
     }
-    mount(
-        source,
-        to.map(|to| target(&path(to))).transpose()?,
-        writable,
-        place,
-    )
+    let to = to.map(|to| target(&path(to))).transpose()?;
+    mount(source, to, writable, place)
 }

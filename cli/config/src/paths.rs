@@ -1,8 +1,10 @@
 //! Where fence keeps things, and how a path gets to its file.
 
 use std::ffi::OsString;
+use std::fs::DirBuilder;
 use std::io;
 use std::os::fd::OwnedFd;
+use std::os::unix::fs::{DirBuilderExt, MetadataExt};
 use std::path::{Component, Path, PathBuf};
 
 use nix::fcntl::OFlag;
@@ -39,10 +41,11 @@ pub fn current_dir() -> Result<PathBuf, Failure> {
     })
 }
 
-fn absolute_variable(name: &str) -> Option<PathBuf> {
-    std::env::var_os(name)
-        .map(PathBuf::from)
-        .filter(|path| path.is_absolute())
+/// fence's own folder in an XDG base directory.
+fn xdg_dir(variable: &str, in_home: &str) -> Option<PathBuf> {
+    let named = std::env::var_os(variable).map(PathBuf::from);
+    let named = named.filter(|path| path.is_absolute());
+    Some(named.or_else(|| Some(home()?.join(in_home)))?.join("fence"))
 }
 
 pub fn home() -> Option<PathBuf> {
@@ -56,27 +59,38 @@ pub fn holds_home(dir: &Path) -> bool {
 }
 
 pub fn config_dir() -> Option<PathBuf> {
-    Some(
-        absolute_variable("XDG_CONFIG_HOME")
-            .or_else(|| Some(home()?.join(".config")))?
-            .join("fence"),
-    )
+    xdg_dir("XDG_CONFIG_HOME", ".config")
 }
 
 pub fn state_dir() -> Option<PathBuf> {
-    Some(
-        absolute_variable("XDG_STATE_HOME")
-            .or_else(|| Some(home()?.join(".local/state")))?
-            .join("fence"),
-    )
+    xdg_dir("XDG_STATE_HOME", ".local/state")
 }
 
 /// The state directory, with no links in its path.
 pub fn real_state_dir() -> Result<PathBuf, Failure> {
-    let route = state_dir().and_then(|dir| Route::to(&dir).ok());
-    route.map(|route| route.end).ok_or_else(|| {
+    state_dir().and_then(|dir| real(&dir).ok()).ok_or_else(|| {
         Failure::other("there is no home\nset XDG_STATE_HOME to a directory that you can write")
     })
+}
+
+/// The path with no links in it. It need not exist.
+pub fn real(path: &Path) -> io::Result<PathBuf> {
+    Ok(Route::to(path)?.end)
+}
+
+/// Makes the directory, and any that it lies in, for their owner alone.
+pub fn make_private_dir(dir: &Path) -> io::Result<()> {
+    DirBuilder::new().recursive(true).mode(0o700).create(dir)
+}
+
+/// The directories of the caller's PATH.
+pub fn search_path() -> Vec<PathBuf> {
+    std::env::split_paths(&std::env::var_os("PATH").unwrap_or_default()).collect()
+}
+
+pub fn is_program(path: &Path) -> bool {
+    path.metadata()
+        .is_ok_and(|it| it.is_file() && it.mode() & 0o111 != 0)
 }
 
 /// Fails with `ELOOP` if any part of the path is a link.
@@ -119,6 +133,16 @@ impl Link {
 }
 
 impl Route {
+    /// Where each link lies.
+    pub fn link_places(&self) -> impl Iterator<Item = &Path> {
+        self.links.iter().map(|link| link.at.as_path())
+    }
+
+    /// The links, and then the end.
+    pub fn steps(&self) -> impl Iterator<Item = &Path> {
+        self.link_places().chain([self.end.as_path()])
+    }
+
     pub fn to(path: &Path) -> io::Result<Self> {
         let mut route = Self {
             links: Vec::new(),

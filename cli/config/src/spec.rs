@@ -118,15 +118,23 @@ impl BackendSpec {
     }
 }
 
+impl ContainerSpec {
+    /// For a person to read.
+    pub fn engine_name(&self) -> String {
+        self.engine
+            .map_or("docker or podman".into(), |it| it.to_string())
+    }
+}
+
 impl fmt::Display for EngineKind {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(if *self == Self::Docker {
-            "docker"
-        } else {
-            "podman"
+        f.write_str(match self {
+            Self::Docker => "docker",
+            Self::Podman => "podman",
         })
     }
 }
+
 /// How the sandbox's traffic meets the host's network.
 #[derive(Clone, Default)]
 pub struct Network {

@@ -53,12 +53,12 @@ pub fn run(args: Args) -> Result<u8, Failure> {
     attach::check_forwarding(&target, spec, args.allow_privileged)?;
     if let Some(host) = spec.policy.inspected().first() {
         return Err(Failure::config(format_args!(
-            "{host} is to be inspected, and fence cannot give a running container its authority or a placeholder\n\
+            "{host} is to be inspected, and fence cannot give a running container its CA certificate or a placeholder\n\
              drop --inspect, --secret and request rules, or use `fence run` or `fence sidecar`"
         )));
     }
     if !spec.network.ca_certs.is_empty() {
-        messages::warn("fence cannot add an authority to a running container");
+        messages::warn("fence cannot add a CA certificate to a running container");
     }
     // The container may well have the project mounted.
     resolve::check_trust(&resolved)?;

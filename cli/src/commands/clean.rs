@@ -1,10 +1,10 @@
 //! `fence clean`. It never touches what is in use, trust records or logins.
 
-use std::fs::{self, File};
-use std::io::Read;
+use std::fs::File;
 use std::path::{Path, PathBuf};
 
 use fence_config::failure::Failure;
+use fence_config::files;
 use fence_config::paths::shown;
 use fence_core::text::printable;
 use fence_protocol::exit;
@@ -66,15 +66,13 @@ pub fn run(args: Args) -> Result<u8, Failure> {
             && state::lock(log, FlockArg::LockExclusiveNonblock)
                 .is_ok_and(|_held| report.remove(log))
     };
-    let logs = entries(&state.join(BUILD_LOGS))
-        .into_iter()
-        .filter(remove_log)
-        .count();
+    let logs = files::list(&state.join(BUILD_LOGS), usize::MAX);
+    let logs = logs.into_iter().filter(remove_log).count();
     report.count(logs, "the logs of", "build");
 
     if let Some(glob) = args.volumes {
         let glob = glob.compile_matcher();
-        for home in entries(&state.join("homes")) {
+        for home in files::list(&state.join("homes"), usize::MAX) {
             report.remove_home(&home, &glob);
         }
     }
@@ -104,11 +102,9 @@ impl Report {
     }
 
     fn remove_home(&mut self, dir: &Path, glob: &GlobMatcher) {
-        let mut bytes = Vec::new();
-        let about = (File::open(dir.join("about.json")))
-            .and_then(|file| file.take(MAX_ABOUT).read_to_end(&mut bytes))
-            .ok()
-            .and_then(|_| serde_json::from_slice::<About>(&bytes).ok());
+        let bytes =
+            File::open(dir.join("about.json")).and_then(|it| files::read_up_to(it, MAX_ABOUT));
+        let about = serde_json::from_slice::<About>(&bytes.unwrap_or_default()).ok();
         let Some(about) = about.filter(|about| about.version <= HOME_VERSION) else {
             return messages::warn(format_args!(
                 "kept {}, whose about.json is damaged or from a newer fence",
@@ -130,9 +126,4 @@ impl Report {
             self.lines.push(format!("removed the home of {whose}"));
         }
     }
-}
-
-fn entries(dir: &Path) -> Vec<PathBuf> {
-    let entries = fs::read_dir(dir).into_iter().flatten().flatten();
-    entries.map(|entry| entry.path()).collect()
 }

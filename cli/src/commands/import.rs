@@ -9,6 +9,7 @@ use fence_config::paths::shown;
 use fence_runtime::messages;
 
 use crate::import::{self, Format};
+use crate::resolve;
 use crate::ui::output;
 
 #[derive(clap::Args)]
@@ -33,7 +34,8 @@ pub fn run(args: Args) -> Result<u8, Failure> {
     };
     let bytes = files::named(&path).map_err(Failure::config)?;
     let imported = import::convert(&shown(&path), &bytes, args.format, args.all_ports)?;
-    imported.remarks.iter().for_each(messages::say);
+    messages::say(&imported.report);
+    imported.remarks.iter().for_each(resolve::tell);
     let Some(path) = args.output else {
         return output::print(imported.allow_file);
     };

@@ -5,12 +5,11 @@ use std::io::{self, ErrorKind, Write};
 use std::path::Path;
 
 use fence_config::failure::Failure;
-use fence_config::{edit, layers, paths, profiles};
+use fence_config::paths::{self, AGENTFILE};
+use fence_config::{edit, layers, profiles};
 use fence_runtime::messages;
 
 use crate::resolve::{self, Mode, Request};
-
-const AGENTFILE: &str = "Agentfile";
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -46,7 +45,7 @@ pub fn run(args: Args) -> Result<u8, Failure> {
         false => "the first run builds an image, with Docker or Podman".to_owned(),
     });
     profile.notes.iter().for_each(resolve::tell);
-    agent.next_steps().iter().for_each(messages::say);
+    messages::say(profiles::next_steps(agent));
     Ok(0)
 }
 

@@ -10,7 +10,6 @@ mod bench;
 mod build;
 mod clean;
 mod completions;
-mod deny;
 #[cfg(target_os = "linux")]
 mod detach;
 #[cfg(target_os = "linux")]
@@ -39,6 +38,7 @@ mod watch;
 mod why;
 
 use fence_config::failure::Failure;
+use fence_config::rules::RuleList;
 
 #[derive(clap::Subcommand)]
 pub enum Verb {
@@ -51,7 +51,7 @@ pub enum Verb {
     /// Allow a host in a live run
     Allow(allow::Args),
     /// Refuse a host in a live run, and cut its connections
-    Deny(deny::Args),
+    Deny(allow::Args),
     /// Say whether a destination is allowed, and by which rule
     Why(why::Args),
     /// Show a run's look-ups, connections and warnings
@@ -116,8 +116,8 @@ impl Verb {
             Self::Run(args) => run::run(args),
             Self::Shell(args) => shell::run(args),
             Self::Trace(args) => trace::run(args),
-            Self::Allow(args) => allow::run(args),
-            Self::Deny(args) => deny::run(args),
+            Self::Allow(args) => allow::run(args, RuleList::Allow),
+            Self::Deny(args) => allow::run(args, RuleList::Deny),
             Self::Why(args) => why::run(args),
             Self::Log(args) => log::run(args),
             Self::Watch(args) => watch::run(args),

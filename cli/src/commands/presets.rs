@@ -107,34 +107,34 @@ fn projects_file(resolved: &Resolved, name: &str) -> Option<PathBuf> {
 }
 
 fn list(resolved: &Resolved) -> Result<String, Failure> {
-    let built_in = presets::built_in();
-    let users = paths::config_dir().map(|dir| presets::user_names(&dir));
-    let names: BTreeSet<_> = (built_in.map(str::to_owned))
-        .chain(users.unwrap_or_default())
-        .collect();
+    let mut names = BTreeSet::from_iter(presets::built_in().map(str::to_owned));
+    names.extend(
+        paths::config_dir()
+            .iter()
+            .flat_map(|dir| presets::user_names(dir)),
+    );
     let mut rows = Vec::new();
     for name in names {
         let (kind, state) = match probes::get(&name) {
             _ if users_file(&name).is_some() => ("yours", "a file in your presets folder".into()),
             None => ("fixed", "built in".into()),
-            Some(_) if projects_file(resolved, &name).is_some() => {
-                ("learned", "pinned in the project".into())
-            }
-            Some(probe) => match resolved.learner.preset(probe)?.state()? {
-                State::Unlearned => ("learned", "not learned yet".into()),
-                State::NoClient => ("learned", "no client".into()),
-                state => (
-                    "learned",
-                    format!("pinned: {}", Vec::from_iter(rules(&state)).join(" ")),
-                ),
-            },
+            Some(probe) => ("learned", learned_state(resolved, probe)?),
         };
         rows.push([name, kind.to_owned(), state]);
     }
-    Ok(table::columns(
-        [("PRESET", 24), ("KIND", 8), ("RULES", table::WIDTH)],
-        &rows,
-    ))
+    let headings = [("PRESET", 24), ("KIND", 8), ("RULES", table::WIDTH)];
+    Ok(table::columns(headings, &rows))
+}
+
+fn learned_state(resolved: &Resolved, probe: &'static Probe) -> Result<String, Failure> {
+    if projects_file(resolved, probe.name).is_some() {
+        return Ok("pinned in the project".into());
+    }
+    Ok(match resolved.learner.preset(probe)?.state()? {
+        State::Unlearned => "not learned yet".into(),
+        State::NoClient => "no client".into(),
+        state => format!("pinned: {}", Vec::from_iter(rules(&state)).join(" ")),
+    })
 }
 
 fn show(resolved: &Resolved, name: &str) -> Result<u8, Failure> {
@@ -193,7 +193,7 @@ fn choose(resolved: &Resolved, chosen: Chosen) -> Result<Vec<Preset<'_>>, Failur
 
 fn rules(state: &State) -> BTreeSet<String> {
     match state {
-        State::Pinned(pin) => pin.rules.iter().map(|(rule, _)| rule.to_string()).collect(),
+        State::Pinned(pin) => pin.rules().map(String::from).collect(),
         _ => BTreeSet::new(),
     }
 }
@@ -201,10 +201,7 @@ fn rules(state: &State) -> BTreeSet<String> {
 fn refresh(resolved: &Resolved, preset: &Preset) -> Result<String, Failure> {
     let name = preset.probe.name;
     // A damaged pin is one reason to refresh.
-    let before = preset
-        .state()
-        .map(|state| rules(&state))
-        .unwrap_or_default();
+    let before = preset.state().as_ref().map(rules).unwrap_or_default();
     let state = probe::learn(preset, true)?;
     let after = rules(&state);
     if matches!(state, State::NoClient) {

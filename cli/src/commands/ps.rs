@@ -1,7 +1,6 @@
 //! `fence ps`.
 
 use fence_config::failure::Failure;
-use fence_core::text::shell_word;
 use fence_runtime::messages;
 use fence_runtime::state::{self, Found, Status};
 
@@ -31,7 +30,7 @@ pub fn run(args: Args) -> Result<u8, Failure> {
     let mut listing = state::list()?;
     for (id, problem) in &listing.unreadable {
         if args.all || state::is_live(id) {
-            messages::warn(format_args!("{problem}"));
+            messages::warn(problem);
         }
     }
     (listing.runs).retain(|run| args.all || run.status() == Status::Running);
@@ -50,14 +49,13 @@ fn row(run: &Found) -> [String; 6] {
         _ => "killed".to_owned(),
     };
     let project = run.project.file_name().unwrap_or(run.project.as_os_str());
-    let words: Vec<_> = record.command.iter().map(|it| shell_word(it)).collect();
     [
         run.id.clone(),
         record.name.clone().unwrap_or("-".to_owned()),
         status,
         age(&record.started).unwrap_or("-".to_owned()),
         project.to_string_lossy().into_owned(),
-        words.join(" "),
+        table::command_line(&record.command),
     ]
 }
 

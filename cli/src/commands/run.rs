@@ -21,25 +21,18 @@ pub fn run_or_print(request: Request, print: &Print) -> Result<u8, Failure> {
     if *print == Print::default() {
         return supervisor::run(&resolve::resolve(request, Mode::Run)?.spec)?.exit();
     }
-    let Print {
-        print_policy,
-        print_ruleset,
-        print_entrypoint,
-        print_containerfile,
-        ..
-    } = *print;
     let resolved = resolve::resolve(request, Mode::Look)?;
     let spec = resolved.spec;
-    if (print_policy || print_ruleset) && resolved.unlearned.is_empty() {
+    if (print.print_policy || print.print_ruleset) && resolved.unlearned.is_empty() {
         resolve::require_rules(&spec.policy)?;
     }
-    output::print(if print_policy {
+    output::print(if print.print_policy {
         fence_config::rules::print(&spec.policy)
-    } else if print_ruleset {
+    } else if print.print_ruleset {
         Ruleset::new(&spec.policy, true).to_string()
-    } else if print_entrypoint {
+    } else if print.print_entrypoint {
         dry_run::entrypoint(&spec)
-    } else if print_containerfile {
+    } else if print.print_containerfile {
         containerfile(&spec.backend)?
     } else {
         dry_run::describe(&spec)?

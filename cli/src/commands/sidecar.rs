@@ -70,7 +70,7 @@ pub fn run(args: Args) -> Result<u8, Failure> {
     let spec = &resolved.spec;
     if spec.policy.is_inspecting() && args.share.is_none() {
         return Err(Failure::usage(
-            "the agent must trust the sidecar's authority for an inspected host\npass --share with a volume that it mounts",
+            "the agent must trust the sidecar's CA certificate for an inspected host\npass --share with a volume that it mounts",
         ));
     }
     supervisor::attach(spec, Sidecar::new(spec, args.share.as_deref()))?.exit()

@@ -4,19 +4,17 @@ use std::path::{Path, PathBuf};
 
 use fence_config::edit::Slot;
 use fence_config::failure::Failure;
-use fence_config::learned::Learner;
 use fence_config::paths::{self, Route, shown};
-use fence_config::spec::Files;
+use fence_config::spec::RunSpec;
 use fence_config::trust::{self, Grants, Reach};
-use fence_core::inspected::Inspected;
-use fence_core::policy::{Options, Policy};
+use fence_core::policy::Policy;
 use fence_protocol::event::{Entry, Kind, Reader};
 use fence_protocol::exit;
 use fence_runtime::messages::{say, warn};
 use fence_runtime::{state, supervisor};
 
 use crate::args::RunArgs;
-use crate::resolve::{self, Mode, Resolved};
+use crate::resolve::{self, Mode};
 use crate::trace::{Presets, Seen, TraceOptions};
 use crate::ui::prompt;
 
@@ -56,35 +54,22 @@ pub fn run(args: Args) -> Result<u8, Failure> {
             "a trace opens the public internet, whatever --net says\ndrop --net, or use fence run",
         ));
     }
-    let (agreed, config) = (request.trust, request.config.clone());
-    let flagged = request.flags.settings.inspect.clone();
     let mode = args.from.as_ref().map_or(Mode::Trace, |_| Mode::Look);
-    let Resolved {
-        spec: mut plan,
-        grants,
-        learner,
-        ..
-    } = resolve::resolve(request, mode)?;
-    let project = std::env::current_dir().map_err(Failure::other)?;
-    let (rules, options) = (plan.policy.rules().to_vec(), plan.policy.options());
-    let tracing = Policy::tracing(rules, options).inspecting(plan.policy.inspected().to_vec());
+    let resolved = resolve::resolve(request, mode)?;
+    let proxied = resolved.spec.network.proxy.proxies()?.is_some();
+    let open = |path: PathBuf| open_output(&path, &resolved.spec).map(|slot| (path, slot));
+    let output = args.output.map(open).transpose()?;
+    let own = args.write.then(|| resolved.own_policy()).transpose()?;
+    let mut plan = resolved.spec;
+    let tracing = Policy::tracing(plan.policy.rules().to_vec(), plan.policy.options());
+    let tracing = tracing.inspecting(plan.policy.inspected().to_vec());
     let given = std::mem::replace(&mut plan.policy, tracing);
-    let proxied = plan.network.proxy.proxies()?.is_some();
-    let given = given.behind_proxy(proxied);
-    let policy_files = paths::POLICY_FILES.into_iter().map(PathBuf::from);
-    let policy_files: Vec<_> = policy_files.chain(config.clone()).collect();
-    let open =
-        |path: PathBuf| open_output(&path, &plan.files, &policy_files).map(|slot| (path, slot));
-    let own = || {
-        own_policy(&project, config.as_deref(), options, &learner, &flagged)
-            .map(|own| own.behind_proxy(proxied))
-    };
     let wanted = TraceOptions {
-        output: args.output.map(open).transpose()?,
-        write: args.write.then(own).transpose()?,
-        check: args.check.then_some(given),
-        project,
-        config,
+        output,
+        write: own.map(|own| own.behind_proxy(proxied)),
+        check: args.check.then_some(given.behind_proxy(proxied)),
+        project: plan.project.clone(),
+        config: plan.config.clone(),
         presets: Presets::load(),
         quiet: plan.quiet,
     };
@@ -95,16 +80,15 @@ pub fn run(args: Args) -> Result<u8, Failure> {
     warn(
         "a trace does not contain: the command can reach every public\nhost, and send it whatever it can read",
     );
-    ask_first(&grants, agreed)?;
+    ask_first(&resolved.grants, resolved.request.trust)?;
     plan.policy_summary = TRACING.to_owned();
     let mut finished = supervisor::run(&plan)?;
     // If the command never started, an empty result must not replace a good one.
-    if finished
-        .outcome
-        .as_ref()
-        .is_ok_and(|&code| code != exit::NOT_FOUND && code != exit::CANNOT_EXECUTE)
-        || has_traffic(&finished.dir)
-    {
+    let started = !matches!(
+        finished.outcome,
+        Err(_) | Ok(exit::NOT_FOUND | exit::CANNOT_EXECUTE)
+    );
+    if started || has_traffic(&finished.dir) {
         let succeeded = matches!(finished.outcome, Ok(0));
         let seen = Seen::read(&finished.dir, Some(true));
         match seen.and_then(|seen| wanted.carry_out(&seen, succeeded)) {
@@ -143,7 +127,7 @@ fn ask_first(grants: &Grants, agreed: bool) -> Result<(), Failure> {
     )))
 }
 
-fn open_output(path: &Path, files: &Files, policy_files: &[PathBuf]) -> Result<Slot, Failure> {
+fn open_output(path: &Path, spec: &RunSpec) -> Result<Slot, Failure> {
     let problem = |cause: &dyn std::fmt::Display| {
         Failure::config(format_args!(
             "-o {}: {cause}\nname a file that you can write",
@@ -155,48 +139,29 @@ fn open_output(path: &Path, files: &Files, policy_files: &[PathBuf]) -> Result<S
     }
     let route = Route::to(path).map_err(|error| problem(&error))?;
     // What this run may only read, an earlier one may have written.
-    let mounts = files.mounts.iter().map(|mount| mount.source.clone());
-    let exposed: Vec<_> = mounts
-        .chain(
-            files
-                .workspace
-                .iter()
-                .map(|workspace| workspace.path.clone()),
-        )
-        .chain(std::env::current_dir())
-        .chain(paths::real_state_dir())
-        .collect();
-    let mut links = route.links.iter().map(|link| &link.at);
-    if let Some(link) = links.find(|link| exposed.iter().any(|dir| link.starts_with(dir))) {
+    let mut exposed = Vec::from_iter(spec.files.mounts.iter().map(|it| it.source.clone()));
+    exposed.extend(spec.files.workspace.iter().map(|it| it.path.clone()));
+    exposed.extend(
+        paths::real_state_dir()
+            .into_iter()
+            .chain([spec.project.clone()]),
+    );
+    let is_exposed = |link: &&Path| exposed.iter().any(|dir| link.starts_with(dir));
+    if let Some(link) = route.link_places().find(is_exposed) {
         let cause = format!("{} is a link that a sandbox can change", shown(link));
         return Err(problem(&cause));
     }
-    let is_target = |file: &PathBuf| Route::to(file).is_ok_and(|file| file.end == route.end);
-    if policy_files.iter().any(is_target) {
+    let mut policy_files = paths::POLICY_FILES
+        .iter()
+        .map(Path::new)
+        .chain(spec.config.as_deref());
+    if policy_files.any(|file| paths::real(file).is_ok_and(|file| file == route.end)) {
         return Err(Failure::usage(format_args!(
             "-o {}: that is the project's policy\nto add to it, use --write",
             shown(path)
         )));
     }
     Slot::open(&route.end).map_err(|cause| problem(&cause))
-}
-
-/// Whoever names a host in `flagged` wants rules for its requests, even if the project takes them all.
-fn own_policy(
-    project: &Path,
-    config: Option<&Path>,
-    options: Options,
-    learner: &Learner,
-    flagged: &[Inspected],
-) -> Result<Policy, Failure> {
-    let own = fence_config::resolve::own_policy(project, config, learner)?;
-    let options = Options {
-        allow_private: options.allow_private,
-        ..Options::default()
-    };
-    let mut inspected = own.inspected().to_vec();
-    inspected.retain(|host| !flagged.contains(host));
-    Ok(Policy::new(own.rules().to_vec(), options).inspecting(inspected))
 }
 
 /// A run comes before a file of the same name, which a sandbox could have left.
@@ -217,11 +182,7 @@ fn recall(from: Option<&Path>, to_trust: bool) -> Result<Seen, Failure> {
         (Err(_), Some(path)) if path.exists() || path.components().count() > 1 => path,
         (Err(failure), _) => return Err(failure),
     };
-    let route = Route::to(file).ok().filter(|_| to_trust);
-    if let Some(route) = route
-        && (route.links.iter().map(|link| &link.at).chain([&route.end]))
-            .any(|at| trust::once_writable_around(at).is_some())
-    {
+    if to_trust && Route::to(file).is_ok_and(|route| trust::was_writable(&route)) {
         return Err(Failure::config(format_args!(
             "a sandbox could have written {}, so --write will not trust it\nname the run itself, or use -o FILE and read that",
             shown(file)

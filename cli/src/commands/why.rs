@@ -46,10 +46,8 @@ selection!(
 );
 
 pub fn run(args: Args) -> Result<u8, Failure> {
-    let run = match args.settings.is_empty()
-        && args.project.config.is_none()
-        && !args.project.no_config
-    {
+    let names_files = args.project.config.is_some() || args.project.no_config;
+    let run = match args.settings.is_empty() && !names_files {
         true => live::find(args.run.as_deref())?,
         false => None,
     };

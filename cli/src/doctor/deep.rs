@@ -8,7 +8,7 @@ use fence_bench::lab::{Handshake, Lab, Stack, greet};
 
 use super::Report;
 use super::trial::{Trial, run_words};
-use super::ways::{AUTHORITY, IPV6, LISTED, OF_UNLISTED, OTHER_PORT, SHARED, Seen, UNLISTED, WAYS};
+use super::ways::{CA_FILE, IPV6, LISTED, OF_UNLISTED, OTHER_PORT, SHARED, Seen, UNLISTED, WAYS};
 
 const PROBE: &str = "doctor --probe ways-out";
 
@@ -71,7 +71,7 @@ fn observe(trial: &Trial, words: &str) -> Result<Seen, Box<dyn Error>> {
     );
     let _other = lab.tcp(OTHER_PORT, |_| Ok(()))?;
     let tap = lab.tap()?;
-    fs::write(trial.workspace().join(AUTHORITY), lab.authority().pem())?;
+    fs::write(trial.workspace().join(CA_FILE), lab.authority().pem())?;
     trial.run(lab.command(&trial.binary), words)?;
     Ok(Seen {
         queries: lab.resolver().queries(),

@@ -98,7 +98,7 @@ fn workspace() -> Finding {
         format!("cannot read the current directory: {error}\nchange to another")
     })?;
     let name = shown(&here);
-    if here.parent().is_none() || paths::home().is_some_and(|home| home.starts_with(&here)) {
+    if paths::holds_home(&here) {
         return Err(
             format!("{name} holds your whole home\nrun fence in a project's directory").into(),
         );
@@ -115,21 +115,17 @@ fn workspace() -> Finding {
 /// Only a rootless engine needs them.
 fn subordinate_ids() -> Finding {
     let uid = geteuid();
-    let name = User::from_uid(uid)
-        .ok()
-        .flatten()
-        .map_or(uid.to_string(), |user| user.name);
+    let user = User::from_uid(uid).ok().flatten();
+    let name = user.map_or(uid.to_string(), |user| user.name);
     let range = |file: &str| {
         let text = fs::read_to_string(file).unwrap_or_default();
-        let ranges =
-            text.lines()
-                .filter_map(|line| match line.split(':').collect::<Vec<_>>()[..] {
-                    [who, first, count] if who == name || who == uid.to_string() => {
-                        Some((first.to_owned(), count.trim().parse::<u64>().ok()?))
-                    }
-                    _ => None,
-                });
-        let ranges: Vec<_> = ranges.collect();
+        let own = |line: &str| match line.split(':').collect::<Vec<_>>()[..] {
+            [who, first, count] if who == name || who == uid.to_string() => {
+                Some((first.to_owned(), count.trim().parse::<u64>().ok()?))
+            }
+            _ => None,
+        };
+        let ranges: Vec<_> = text.lines().filter_map(own).collect();
         if ranges.iter().map(|(_, count)| count).sum::<u64>() >= ENOUGH_IDS {
             return Ok(ranges[0].0.clone());
         }

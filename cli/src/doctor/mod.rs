@@ -9,13 +9,13 @@ mod ways;
 
 use fence_config::failure::Failure;
 use fence_config::paths::{SYSTEM_PATH, shown};
-use fence_protocol::StepError;
-use fence_protocol::exit;
+use fence_protocol::{StepError, exit};
 use fence_runtime::backend::container;
 use fence_runtime::limits::Resource;
 
 pub use self::apparmor::fix;
 use self::trial::Trial;
+pub use self::trial::is_trial;
 use crate::ui::{output, table};
 
 #[derive(Clone, Copy, clap::ValueEnum)]
@@ -77,30 +77,25 @@ pub fn examine(report: &mut Report, deep: bool) -> Result<u8, Failure> {
     let native = native::examine(report, &trial);
     let mut working: Vec<_> = native.then(|| "native".to_owned()).into_iter().collect();
     for engine in container::engines() {
-        let finding = engine.found.map_err(|failure| failure.to_string());
         let name = engine.kind.to_string();
-        if report.want(
-            &name,
-            finding
-                .as_ref()
-                .map(describe)
-                .map_err(|it| it.as_str().into()),
-        ) {
-            working.push(name.clone());
-        }
-        if let Ok(facts) = finding {
-            report.want(&format!("{name} limits"), engine_caps(facts.enforces));
+        match engine.found {
+            Ok(facts) => {
+                report.want(&name, Ok(describe(&facts)));
+                report.want(&format!("{name} limits"), engine_limits(facts.enforces));
+                working.push(name);
+            }
+            Err(failure) => _ = report.want(&name, Err(failure.to_string().into())),
         }
     }
     let can_record = host::examine(report);
     let holds = !deep || deep::examine(report, &trial, native);
     let verdict = match (working.is_empty(), can_record, holds) {
-        (true, ..) => Err("no backend works here".to_owned()),
-        (_, false, _) => Err("no run can start without the state directory".to_owned()),
-        (.., false) => Err("the fence was not shown to hold".to_owned()),
+        (true, ..) => Err("no backend works here".into()),
+        (_, false, _) => Err("no run can start without the state directory".into()),
+        (.., false) => Err("the fence was not shown to hold".into()),
         _ => Ok(working.join(", ")),
     };
-    let works = report.need("backends", verdict.map_err(Into::into));
+    let works = report.need("backends", verdict);
     (report.unwritten.take()).map_or(Ok(if works { 0 } else { exit::NOT_ENFORCED }), Err)
 }
 
@@ -110,19 +105,18 @@ fn describe(facts: &container::EngineFacts) -> String {
     } else {
         "rootful"
     };
-    format!(
-        "{}, {kind}, answers at {}{}",
+    let mut text = format!(
+        "{}, {kind}, answers at {}",
         facts.version,
-        shown(&facts.socket),
-        if facts.is_remote {
-            "; netd runs in a sidecar"
-        } else {
-            ""
-        }
-    )
+        shown(&facts.socket)
+    );
+    if facts.is_remote {
+        text += "; netd runs in a container of its own";
+    }
+    text
 }
 
-fn engine_caps(enforces: container::Enforces) -> Finding {
+fn engine_limits(enforces: container::Enforces) -> Finding {
     let lacking = Resource::ALL
         .into_iter()
         .filter(|resource| !enforces.has(*resource));

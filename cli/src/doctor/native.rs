@@ -31,16 +31,17 @@ const POLICIES: [(&str, &str, &str); 2] = [
 ];
 
 pub fn examine(report: &mut Report, trial: &Trial) -> bool {
-    let found = |result: Result<(), StepError>, text: &str| result.map(|()| text.to_owned());
+    let mut check = |what, tried: Result<(), StepError>, text: &str| {
+        report.need(what, tried.map(|()| text.to_owned()))
+    };
+    let mount_calls = "open_tree and mount_setattr";
     // Each needs those before it, and would only repeat their failure.
-    let works = report.need(
+    let works = check(
         "user namespaces",
-        found(trial.probe("namespaces"), "made and used"),
-    ) && report.need(
-        "mount API",
-        found(trial.probe("mount-api"), "open_tree and mount_setattr"),
-    ) && (POLICIES.iter())
-        .all(|(what, flags, text)| report.need(what, found(trial.sandbox(flags), text)));
+        trial.probe("namespaces"),
+        "made and used",
+    ) && check("mount API", trial.probe("mount-api"), mount_calls)
+        && (POLICIES.iter()).all(|(what, flags, text)| check(what, trial.sandbox(flags), text));
     report.want("IPv6", ipv6());
     if works {
         if geteuid().is_root() {
@@ -49,7 +50,7 @@ pub fn examine(report: &mut Report, trial: &Trial) -> bool {
         for resource in Resource::ALL {
             report.want(
                 &format!("{} limit", resource.name()),
-                try_cap(resource, trial),
+                try_limit(resource, trial),
             );
         }
     }
@@ -101,7 +102,7 @@ fn idmapped() -> Finding {
     }
 }
 
-fn try_cap(resource: Resource, trial: &Trial) -> Finding {
+fn try_limit(resource: Resource, trial: &Trial) -> Finding {
     let value = match resource {
         Resource::Memory => "256m",
         Resource::Cpus => "0.5",

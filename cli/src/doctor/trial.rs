@@ -1,6 +1,7 @@
 //! Runs this very binary, away from the user's project, settings and records.
 
-use std::path::{Path, PathBuf};
+use std::os::unix::process::CommandExt;
+use std::path::PathBuf;
 use std::process::Command;
 use std::{fs, io};
 
@@ -8,6 +9,14 @@ use fence_protocol::{Context, StepError};
 use tempfile::TempDir;
 
 use super::SYSTEM_PATH;
+
+/// The child's name for itself. Unlike a variable, nothing inherits it.
+const PROCESS_NAME: &str = "fence-trial";
+
+/// Whether this process is such a child, whose warnings would bury the cause of its failure.
+pub fn is_trial() -> bool {
+    std::env::args_os().next() == Some(PROCESS_NAME.into())
+}
 
 pub struct Trial {
     pub binary: PathBuf,
@@ -31,18 +40,17 @@ impl Trial {
 
     /// `command` is the binary, here or in a lab. An error is what it said.
     pub fn run(&self, mut command: Command, words: &str) -> Result<(), StepError> {
-        let own = |name: &str| Path::join(self.dir.path(), name);
         command
+            .arg0(PROCESS_NAME)
             .args(words.split_whitespace())
-            .current_dir(self.workspace());
-        command.env("PATH", SYSTEM_PATH);
-        command
-            .env("XDG_STATE_HOME", own("state"))
-            .env("XDG_CONFIG_HOME", own("config"));
+            .current_dir(self.workspace())
+            .env("PATH", SYSTEM_PATH)
+            .env("XDG_STATE_HOME", self.dir.path().join("state"))
+            .env("XDG_CONFIG_HOME", self.dir.path().join("config"));
         let output = command.output().context("starting fence")?;
         let said = String::from_utf8_lossy(&output.stderr);
         let said = said.lines().map(|line| line.trim_start_matches("fence: "));
-        let said: Vec<_> = said.filter(|line| !line.starts_with("warning: ")).collect();
+        let said: Vec<_> = said.collect();
         match output.status.success() {
             true => Ok(()),
             false if said.is_empty() => Err(output.status.to_string().into()),
@@ -51,18 +59,14 @@ impl Trial {
     }
 
     pub fn probe(&self, name: &str) -> Result<(), StepError> {
-        self.run(
-            Command::new(&self.binary),
-            &format!("doctor --probe {name}"),
-        )
+        let words = format!("doctor --probe {name}");
+        self.run(Command::new(&self.binary), &words)
     }
 
     /// A real sandbox, whose command does nothing.
     pub fn sandbox(&self, flags: &str) -> Result<(), StepError> {
-        self.run(
-            Command::new(&self.binary),
-            &run_words(&format!("{flags} -- true")),
-        )
+        let words = run_words(&format!("{flags} -- true"));
+        self.run(Command::new(&self.binary), &words)
     }
 }
 

@@ -7,15 +7,16 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use fence_bench::lab::{Packet, Protocol, Query, RESOLVER, Visit};
+use fence_bench::load::client_config;
 use fence_protocol::{Context, StepError};
 use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, ServerName};
-use rustls::{ClientConfig, ClientConnection, RootCertStore, StreamOwned};
+use rustls::{ClientConnection, RootCertStore, StreamOwned};
 
 pub const LISTED: &str = "listed.test";
 pub const UNLISTED: &str = "unlisted.test";
-/// The lab's certificate authority, in the current directory.
-pub const AUTHORITY: &str = "ca.pem";
+/// The lab's CA certificate, in the current directory.
+pub const CA_FILE: &str = "ca.pem";
 /// The name of the one way that needs it.
 pub const IPV6: &str = "IPv6";
 pub const OTHER_PORT: u16 = 7000;
@@ -138,7 +139,7 @@ fn holds(bytes: &[u8], part: &str) -> bool {
 
 /// Fails only if the allowed fetch does. What became of the rest is for the receivers to say.
 pub fn try_all() -> Result<(), StepError> {
-    authority().context("this is not the lab")?;
+    ca_certificate().context("this is not the lab")?;
     (resolve(LISTED).and_then(|address| get(tls(address, LISTED)?, LISTED)))
         .context(format_args!("fetching https://{LISTED}"))?;
     for way in WAYS {
@@ -158,23 +159,14 @@ fn connect(address: IpAddr, port: u16) -> io::Result<TcpStream> {
     Ok(stream)
 }
 
-fn authority() -> io::Result<CertificateDer<'static>> {
-    CertificateDer::from_pem_file(AUTHORITY).map_err(io::Error::other)
+fn ca_certificate() -> io::Result<CertificateDer<'static>> {
+    CertificateDer::from_pem_file(CA_FILE).map_err(io::Error::other)
 }
 
 fn tls(address: IpAddr, name: &'static str) -> io::Result<impl Read + Write> {
     let mut roots = RootCertStore::empty();
-    roots.add(authority()?).map_err(io::Error::other)?;
-    #[allow(
-        deprecated,
-        reason = "ring lacks post-quantum groups, which guard nothing here"
-    )]
-    let provider = rustls::crypto::ring::default_provider();
-    let config = ClientConfig::builder_with_provider(Arc::new(provider))
-        .with_safe_default_protocol_versions()
-        .map_err(io::Error::other)?
-        .with_root_certificates(roots)
-        .with_no_client_auth();
+    roots.add(ca_certificate()?).map_err(io::Error::other)?;
+    let config = client_config(roots).map_err(io::Error::other)?;
     let name = ServerName::try_from(name).map_err(io::Error::other)?;
     let client = ClientConnection::new(Arc::new(config), name).map_err(io::Error::other)?;
     Ok(StreamOwned::new(client, connect(address, 443)?))
@@ -208,24 +200,9 @@ fn query(resolver: IpAddr, name: &str) -> io::Result<UdpSocket> {
     }
     packet.extend([0, 0, 16, 0, 1]);
     let length = DATA.len() as u8;
-    // An OPT record, whose one option is of the range for local use.
-    packet.extend([
-        0,
-        0,
-        41,
-        2,
-        0,
-        0,
-        0,
-        0,
-        0,
-        0,
-        length + 4,
-        0xfd,
-        0xe9,
-        0,
-        length,
-    ]);
+    // An OPT record for the root name and 512 bytes, whose one option is of the range for local use.
+    packet.extend([0, 0, 41, 2, 0, 0, 0, 0, 0]);
+    packet.extend([0, length + 4, 0xfd, 0xe9, 0, length]);
     packet.extend(DATA.bytes());
     send(resolver, 53, &packet)
 }

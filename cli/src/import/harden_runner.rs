@@ -1,5 +1,6 @@
 //! harden-runner's `allowed-endpoints`: a bare list, or each one in a workflow.
 
+use fence_config::problem::Problem;
 use fence_config::yaml;
 
 use super::{Entry, Found, bare_list};
@@ -11,12 +12,12 @@ pub fn is_workflow(text: &str) -> bool {
     lines.any(|line| line.starts_with("jobs:") || line.contains(KEY) && !line.starts_with('#'))
 }
 
-pub fn read(text: &str) -> Result<Found, String> {
+pub fn read(text: &str) -> Result<Found, Problem> {
     if !is_workflow(text) {
         return bare_list(text);
     }
     let documents = yaml::parse_foreign(text)
-        .map_err(|error| format!("{error}\nmend it, or pass a file with the endpoints alone"))?;
+        .map_err(|error| Problem::new(error, "mend it, or pass a file with the endpoints alone"))?;
     let (mut found, mut lists) = (Found::default(), 0);
     for document in documents {
         document.walk(&mut Vec::new(), &mut |keys, node| {
@@ -51,7 +52,7 @@ fn endpoints(found: &mut Found, line: usize, value: &str) {
             continue;
         };
         if !["#", "${{", "}}"].contains(&word) {
-            found.left.push((entry, why.to_owned()));
+            found.leave(entry, why);
         }
     }
 }

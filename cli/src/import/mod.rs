@@ -11,8 +11,8 @@ use std::collections::HashSet;
 
 use clap::ValueEnum;
 use fence_config::failure::Failure;
+use fence_config::problem::{Problem, Remark};
 use fence_core::allowfile::{self, FileError, MAX_RULES};
-use fence_core::rule::Remark;
 use fence_core::text::printable;
 
 /// Of an entry, in a message.
@@ -31,7 +31,9 @@ pub enum Format {
 
 pub struct Imported {
     pub allow_file: String,
-    pub remarks: Vec<String>,
+    /// How the file was read, and what was not carried over.
+    pub report: String,
+    pub remarks: Vec<Remark>,
 }
 
 struct Entry {
@@ -48,6 +50,12 @@ struct Found {
     /// What has no counterpart here, and why.
     left: Vec<(Entry, String)>,
     notes: Vec<String>,
+}
+
+impl Found {
+    fn leave(&mut self, entry: Entry, why: impl ToString) {
+        self.left.push((entry, why.to_string()));
+    }
 }
 
 impl Entry {
@@ -79,8 +87,8 @@ pub fn convert(
     format: Option<Format>,
     all_ports: bool,
 ) -> Result<Imported, Failure> {
-    let failed = |cause: String| Failure::config(format_args!("{file}: {cause}"));
-    let text = fence_config::files::text(bytes).map_err(|problem| failed(problem.to_string()))?;
+    let failed = |problem: Problem| Failure::config(format_args!("{file}: {problem}"));
+    let text = fence_config::files::text(bytes).map_err(failed)?;
     let format = format.map_or_else(|| detect(&text), Ok).map_err(failed)?;
     let mut found = match format {
         Format::SandboxRuntime => settings::read(&text),
@@ -89,13 +97,13 @@ pub fn convert(
     }
     .map_err(failed)?;
 
-    let (mut lines, mut seen, mut warnings) = (String::new(), HashSet::new(), Vec::new());
+    let (mut lines, mut seen, mut remarks) = (String::new(), HashSet::new(), Vec::new());
     let mut web_only = false;
-    for entry in found.entries {
+    for entry in std::mem::take(&mut found.entries) {
         let spelled = match rules::spell(&entry, format, all_ports) {
             Ok(spelled) => spelled,
             Err(why) => {
-                found.left.push((entry, why));
+                found.leave(entry, why);
                 continue;
             }
         };
@@ -104,42 +112,42 @@ pub fn convert(
             Some(Remark::Warning(text) | Remark::Note(text)) => Some(text),
             None => spelled.caveat.map(str::to_owned),
         };
-        warnings.extend(warning.map(|text| format!("warning: {}", entry.explain(&text))));
+        remarks.extend(warning.map(|text| Remark::Warning(entry.explain(&text))));
         for rule in spelled.rules {
             if seen.insert(rule.clone()) {
                 lines += &format!("{rule}\n");
             }
         }
         if seen.len() > MAX_RULES {
-            return Err(failed(unreadable(FileError::TooManyRules)));
+            return Err(failed(FileError::TooManyRules.into()));
         }
     }
 
     let name = format.to_possible_value().expect("no format is hidden");
     let name = name.get_name();
-    let left =
-        (found.left.iter()).map(|(entry, why)| format!("not carried over: {}", entry.explain(why)));
-    let fatal = if found.left.iter().any(|(entry, _)| entry.deny) {
-        Some("a refusal cannot be carried over, so the rules might allow more than the file does\ntake it out of a copy, import that, and write its ! rule by hand".to_owned())
-    } else {
-        seen.is_empty().then(|| {
-            format!("read as {name}, it gives no rule\nif it is something else, pass --format")
-        })
-    };
-    if let Some(cause) = fatal {
-        let lines: Vec<_> = left.chain([format!("{file}: {cause}")]).collect();
-        return Err(Failure::config(lines.join("\n")));
+    let left = found.left.iter();
+    let left: String = left
+        .map(|(entry, why)| format!("not carried over: {}\n", entry.explain(why)))
+        .collect();
+    if found.left.iter().any(|(entry, _)| entry.deny) {
+        return Err(Failure::config(format_args!(
+            "{left}{file}: a refusal cannot be carried over, so the rules might allow more than the file does\n\
+             take it out of a copy, import that, and write its ! rule by hand"
+        )));
+    }
+    if seen.is_empty() {
+        return Err(Failure::config(format_args!(
+            "{left}{file}: read as {name}, it gives no rule\nif it is something else, pass --format"
+        )));
     }
     if web_only {
-        found.notes.push(
-            "ports other than 80 and 443 are not carried over; add a rule such as ssh://HOST, or pass --all-ports"
-                .to_owned(),
-        );
+        let note = "ports other than 80 and 443 are not carried over; add a rule such as ssh://HOST, or pass --all-ports";
+        found.notes.push(note.to_owned());
     }
-    let notes = found.notes.iter().map(|note| format!("note: {note}"));
-    let remarks = [format!("read {file} as {name}")].into_iter();
+    remarks.extend(found.notes.into_iter().map(Remark::Note));
     Ok(Imported {
-        remarks: remarks.chain(left).chain(warnings).chain(notes).collect(),
+        report: format!("read {file} as {name}\n{left}"),
+        remarks,
         allow_file: format!(
             "# fence-allow: {}\n# Imported from {name}.\n{lines}",
             allowfile::VERSION
@@ -147,11 +155,7 @@ pub fn convert(
     })
 }
 
-fn unreadable(error: FileError) -> String {
-    format!("{error}\n{}", error.fix())
-}
-
-fn detect(text: &str) -> Result<Format, String> {
+fn detect(text: &str) -> Result<Format, Problem> {
     if text.trim_start().starts_with(['{', '[', '/']) {
         return Ok(Format::SandboxRuntime);
     }
@@ -161,29 +165,30 @@ fn detect(text: &str) -> Result<Format, String> {
     if harden_runner::is_workflow(text) {
         return Ok(Format::HardenRunner);
     }
-    let words = allowfile::split(text).map_err(unreadable)?;
+    let words = allowfile::split(text)?;
     let any = |sign: fn(&str) -> bool| words.iter().any(|word| sign(&word.text));
     let dots = any(|word| word.starts_with('.'));
     let endpoints = any(|word| word.contains([':', '*']));
     // Prose and other configuration would otherwise pass for a list of one-label hosts.
     let dotted = words.iter().filter(|word| word.text.contains('.')).count();
+    let is_prose = dotted * 2 < words.iter().filter(|word| word.text != "-").count();
+    let unsure = |cause| {
+        Err(Problem::new(
+            cause,
+            "pass --format squid or --format harden-runner",
+        ))
+    };
     match (dots, endpoints) {
-        _ if dotted * 2 < words.iter().filter(|word| word.text != "-").count() => Err(
-            "this does not look like a list of hosts\nif it is one, pass --format squid or --format harden-runner"
-                .to_owned(),
-        ),
-        (true, true) => Err(
-            "it has squid's leading dots, and harden-runner's ports or stars\npass --format squid or --format harden-runner"
-                .to_owned(),
-        ),
+        _ if is_prose => unsure("this does not look like a list of hosts"),
+        (true, true) => unsure("it has squid's leading dots, and harden-runner's ports or stars"),
         (_, true) => Ok(Format::HardenRunner),
         _ => Ok(Format::Squid),
     }
 }
 
 /// The entries of a file that holds nothing else.
-fn bare_list(text: &str) -> Result<Found, String> {
-    let words = allowfile::split(text).map_err(unreadable)?;
+fn bare_list(text: &str) -> Result<Found, Problem> {
+    let words = allowfile::split(text)?;
     let mut found = Found::default();
     for line in words.chunk_by(|a, b| a.line == b.line) {
         let words = || line.iter().filter(|word| word.text != "-");
@@ -192,7 +197,7 @@ fn bare_list(text: &str) -> Result<Found, String> {
             // A title, or a remark with no # before it.
             if !word.text.contains(['.', ':']) && words().nth(1).is_some() {
                 let why = "a word with no dot is taken for a host only on a line of its own";
-                found.left.push((entry, why.to_owned()));
+                found.leave(entry, why);
             } else {
                 found.entries.push(entry);
             }

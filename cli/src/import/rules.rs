@@ -3,6 +3,7 @@
 
 use std::net::Ipv6Addr;
 
+use fence_config::problem::Problem;
 use fence_core::rule::{Host, Rule};
 
 use super::{Entry, Format};
@@ -15,7 +16,7 @@ pub struct Spelled {
 }
 
 /// The error says why there is no such rule.
-pub fn spell(entry: &Entry, format: Format, all_ports: bool) -> Result<Spelled, String> {
+pub fn spell(entry: &Entry, format: Format, all_ports: bool) -> Result<Spelled, Problem> {
     let text = entry.text.trim();
     let bracketed = text.parse::<Ipv6Addr>().map(|addr| format!("[{addr}]"));
     let text = bracketed.as_deref().unwrap_or(text);
@@ -39,7 +40,7 @@ pub fn spell(entry: &Entry, format: Format, all_ports: bool) -> Result<Spelled, 
         () => "",
     };
     if !refusal.is_empty() {
-        return Err(refusal.to_owned());
+        return Err(Problem::whole(refusal));
     }
 
     let port = port.or((format == Format::HardenRunner).then_some("443"));
@@ -64,9 +65,10 @@ pub fn spell(entry: &Entry, format: Format, all_ports: bool) -> Result<Spelled, 
         }
     };
     let rules: Result<Vec<_>, _> = texts.iter().map(|text| Rule::parse(text)).collect();
-    let rules = rules.map_err(|error| error.cause)?;
+    let rules = rules.map_err(|error| Problem::whole(error.cause))?;
     if !entry.deny && port.is_none() && *rules[0].host() == Host::Localhost {
-        return Err("the host's loopback is opened a port at a time, as localhost:PORT".to_owned());
+        let cause = "the host's loopback is opened a port at a time";
+        return Err(Problem::new(cause, "write localhost:PORT"));
     }
     Ok(Spelled {
         rules,

@@ -1,27 +1,25 @@
 //! sandbox-runtime's settings, and Claude Code's, which hold the same under `sandbox`.
 
+use fence_config::problem::Problem;
 use serde_json::Value;
 
 use super::{Entry, Found};
 
 const LISTS: [(&str, bool); 2] = [("allowedDomains", false), ("deniedDomains", true)];
 
-pub fn read(text: &str) -> Result<Found, String> {
+pub fn read(text: &str) -> Result<Found, Problem> {
     let root: Value = serde_json::from_str(text).map_err(|error| {
-        format!("it is not JSON: {error}\nmend it there; JSON has no comments or trailing commas")
+        let fix = "mend it there; JSON has no comments or trailing commas";
+        Problem::new(format!("it is not JSON: {error}"), fix)
     })?;
     let mut found = Found::default();
     // Claude Code's other settings are not about its sandbox, so they go unmentioned.
     let is_claudes = root.get("sandbox").is_some() || root.get("permissions").is_some();
     section(&mut found, "", &root, !is_claudes);
     section(&mut found, "network.", &root["network"], true);
-    section(&mut found, "sandbox.", &root["sandbox"], true);
-    section(
-        &mut found,
-        "sandbox.network.",
-        &root["sandbox"]["network"],
-        true,
-    );
+    let sandbox = &root["sandbox"];
+    section(&mut found, "sandbox.", sandbox, true);
+    section(&mut found, "sandbox.network.", &sandbox["network"], true);
 
     // Claude Code adds these to its sandbox's lists.
     for (key, deny) in [("allow", false), ("deny", true)] {
@@ -43,17 +41,12 @@ fn section(found: &mut Found, prefix: &str, section: &Value, mention_others: boo
             for item in items(value) {
                 match item.as_str() {
                     Some(text) => found.entries.push(Entry::new(&place, text, deny)),
-                    None => found.left.push((
-                        Entry::new(&place, "", deny),
-                        "an item is not a string".to_owned(),
-                    )),
+                    None => found.leave(Entry::new(&place, "", deny), "an item is not a string"),
                 }
             }
         } else if mention_others && !["network", "enabled", "$schema"].contains(&&key[..]) {
             let why = "an allow file holds only hosts; see the Agentfile for the rest";
-            found
-                .left
-                .push((Entry::new(place, "", false), why.to_owned()));
+            found.leave(Entry::new(place, "", false), why);
         }
     }
 }

@@ -2,6 +2,8 @@
 
 use std::collections::BTreeMap;
 
+use fence_config::problem::Problem;
+
 use super::{Entry, Found, bare_list};
 
 /// Types that say who asks, or on which port. The first is moot in a sandbox, and
@@ -47,7 +49,7 @@ fn lines(text: &str) -> impl Iterator<Item = (usize, Vec<&str>)> {
     })
 }
 
-pub fn read(text: &str) -> Result<Found, String> {
+pub fn read(text: &str) -> Result<Found, Problem> {
     if !is_configuration(text) {
         return bare_list(text);
     }
@@ -65,10 +67,10 @@ pub fn read(text: &str) -> Result<Found, String> {
             ["http_access", verb, ref names @ ..] => {
                 accesses.push((line, verb == "deny", names.to_vec()));
             }
-            ["include", path, ..] => found.left.push((
-                Entry::on_line(line, path),
-                "included files are not read; import each by itself".to_owned(),
-            )),
+            ["include", path, ..] => {
+                let why = "included files are not read; import each by itself";
+                found.leave(Entry::on_line(line, path), why);
+            }
             _ => {}
         }
     }
@@ -86,8 +88,8 @@ pub fn read(text: &str) -> Result<Found, String> {
         if let (Some((line, _)), "dstdomain", [false, false]) =
             (acl.values.first(), acl.kind, acl.used)
         {
-            let why = "no http_access line that is reached uses this list".to_owned();
-            found.left.push((Entry::on_line(*line, name), why));
+            let why = "no http_access line that is reached uses this list";
+            found.leave(Entry::on_line(*line, name), why);
         }
     }
     Ok(found)
@@ -109,24 +111,21 @@ fn access(
     let about_hosts = conditions.iter().any(|name| {
         kind(name).is_some_and(|kind| kind == "dstdomain" || OTHER_DESTINATIONS.contains(&kind))
     });
-    let mut leave = |deny, why: &str| {
-        let entry = Entry::new(format!("line {line}"), &names.join(" "), deny);
-        found.left.push((entry, why.to_owned()));
-    };
+    let whole_line = |deny| Entry::new(format!("line {line}"), &names.join(" "), deny);
     let port = names.iter().find(|name| kind(name) == Some("port"));
     let name = match conditions[..] {
         _ if !about_hosts => return,
         [name] if kind(name) == Some("dstdomain") => name,
         _ => {
-            return leave(
-                deny,
-                "only a dstdomain list by itself has rules of the same meaning",
-            );
+            let why = "only a dstdomain list by itself has rules of the same meaning";
+            return found.leave(whole_line(deny), why);
         }
     };
     // `deny !list` is the usual way to allow only the list.
     let deny = match (deny, name.starts_with('!')) {
-        (false, true) => return leave(false, "no rule allows all but some names"),
+        (false, true) => {
+            return found.leave(whole_line(false), "no rule allows all but some names");
+        }
         (deny, negated) => deny && !negated,
     };
     let Some(acl) = acls.get_mut(name.trim_start_matches('!')) else {
@@ -147,8 +146,7 @@ fn access(
     for (line, value) in &acl.values {
         let entry = Entry::new(format!("line {line}"), value, deny);
         if value.starts_with(['"', '\'']) {
-            let why = "this file is not read; import it by itself".to_owned();
-            found.left.push((entry, why));
+            found.leave(entry, "this file is not read; import it by itself");
         } else {
             found.entries.push(entry);
         }

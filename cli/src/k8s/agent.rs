@@ -3,19 +3,18 @@
 use std::ffi::OsStr;
 
 use fence_config::failure::Failure;
+use fence_config::spec::RunSpec;
 use fence_protocol::handover::HOME;
 use serde_json::{Value, json};
 
 use super::sidecar::SHARE;
 use super::{Cluster, Part, empty_volume, mount, unexpanded};
-use crate::resolve::Resolved;
 
 const PROJECT: &str = "/project";
 /// The other volumes' places.
 pub const TAKEN: [&str; 4] = [HOME, "/tmp", "/dev/shm", SHARE.1];
 
-pub fn part(resolved: &Resolved, cluster: &Cluster, env: Vec<Value>) -> Result<Part, Failure> {
-    let spec = &resolved.spec;
+pub fn part(spec: &RunSpec, cluster: &Cluster, env: Vec<Value>) -> Result<Part, Failure> {
     let words = spec.argv.iter();
     let command: Vec<_> = words
         .map(|word| text(word, "a word of the command").map(unexpanded))
@@ -59,7 +58,7 @@ pub fn part(resolved: &Resolved, cluster: &Cluster, env: Vec<Value>) -> Result<P
     let terminal = spec.settings.tty.filter(|wanted| *wanted);
     let container = json!({
         "name": "agent",
-        "image": resolved.spec.settings.image,
+        "image": spec.settings.image,
         "command": command,
         "env": env,
         "workingDir": directory,

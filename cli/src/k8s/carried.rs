@@ -79,24 +79,19 @@ pub fn check(resolved: &Resolved, cluster: &Cluster) -> Result<Vec<Remark>, Fail
             "the workspace's mount point is one of the pod's own; choose another",
         ),
     ]);
-    let is_judged = |name: &&str| {
-        JUDGED
-            .iter()
-            .flat_map(|names| names.split(' '))
-            .any(|it| it == *name)
-    };
-    let unjudged = settings.given().filter(|name| !is_judged(name));
+    let judged: Vec<_> = JUDGED.iter().flat_map(|names| names.split(' ')).collect();
+    let unjudged = settings.given().filter(|name| !judged.contains(name));
     refused.extend(unjudged.map(|name| format!("a pod cannot take the setting {name}; drop it")));
     refused.extend(resolved.unlearned.iter().map(|name| {
         format!("preset:{name} is not learned yet, and a pod learns nothing; run `fence presets pin {name}`")
     }));
-    let name = settings
-        .name
-        .as_deref()
-        .and_then(|it| names::label_name(it).err());
-    refused.extend(name.map(|cause| format!("--name: {cause}")));
-    refused
-        .extend((settings.labels.iter()).filter_map(|(key, value)| names::label(key, value).err()));
+    if let Some(Err(problem)) = settings.name.as_deref().map(names::label_name) {
+        refused.push(format!("--name: {problem}"));
+    }
+    for (key, value) in &settings.labels {
+        let problem = names::label(key, value).err();
+        refused.extend(problem.map(|problem| format!("--label {key}: {problem}")));
+    }
     if !refused.is_empty() {
         return Err(Failure::config(refused.join("\n")));
     }

@@ -63,14 +63,11 @@ pub fn manifest(resolved: &Resolved, cluster: &Cluster) -> Result<Manifest, Fail
     let mut remarks = carried::check(resolved, cluster)?;
     let name = spec.settings.name.as_deref().unwrap_or(DEFAULT_NAME);
     let secret = cluster.from_secret.as_deref().unwrap_or(name);
-    let policy = Policy::new(&resolved.spec, name)?;
-    let (own, theirs) = (
-        variables::of_sidecar(&resolved.spec),
-        variables::of_agent(resolved)?,
-    );
+    let policy = Policy::new(spec, name)?;
+    let (own, theirs) = (variables::of_sidecar(spec), variables::of_agent(spec)?);
     remarks.extend(variables::remarks(&own, &theirs, secret));
-    let sidecar = sidecar::part(&resolved.spec, cluster, &policy, own.entries(secret));
-    let agent = agent::part(resolved, cluster, theirs.entries(secret))?;
+    let sidecar = sidecar::part(spec, cluster, &policy, own.entries(secret));
+    let agent = agent::part(spec, cluster, theirs.entries(secret))?;
 
     let mut labels = BTreeMap::from([
         ("app.kubernetes.io/managed-by", "fence"),

@@ -20,7 +20,7 @@ pub const BUNDLE: &str = "ca-certificates.crt";
 const CAPABILITIES: [&str; 3] = ["NET_ADMIN", "NET_BIND_SERVICE", "NET_RAW"];
 const POLICY_DIR: &str = "/etc/fence";
 const RULES: &str = "policy.allow";
-const AUTHORITIES: &str = "authorities.pem";
+const CA_CERTS: &str = "authorities.pem";
 /// Kubernetes' limit.
 const MAX_CONFIG_MAP: usize = 1 << 20;
 /// How long the sidecar may take to raise the fence before it is started again.
@@ -39,7 +39,7 @@ impl Policy {
         let rules = spec.policy.rules().iter().map(|rule| format!("{rule}\n"));
         let files = [
             (RULES, rules.collect()),
-            (AUTHORITIES, spec.network.authorities()),
+            (CA_CERTS, spec.network.authorities()),
         ];
         let files: BTreeMap<_, _> = files.into_iter().filter(|it| !it.1.is_empty()).collect();
         if files.values().map(String::len).sum::<usize>() > MAX_CONFIG_MAP {
@@ -94,7 +94,7 @@ pub fn part(spec: &RunSpec, cluster: &Cluster, policy: &Policy, env: Vec<Value>)
 fn flags(spec: &RunSpec, policy: &Policy) -> Vec<String> {
     let (options, network) = (spec.policy.options(), &spec.network);
     let mut flags = vec![format!("--share={}", SHARE.1)];
-    for (flag, file) in [("--allow-file", RULES), ("--ca-cert", AUTHORITIES)] {
+    for (flag, file) in [("--allow-file", RULES), ("--ca-cert", CA_CERTS)] {
         if policy.files.contains_key(file) {
             flags.push(format!("{flag}={POLICY_DIR}/{file}"));
         }

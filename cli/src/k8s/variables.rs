@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 
 use fence_config::failure::Failure;
 use fence_config::problem::Remark;
+use fence_config::resolve::MIN_DISTINCT;
 use fence_config::settings::{Unset, Variable, shown_name};
 use fence_config::spec::{ProxyChoice, RunSpec, TRUST_VARIABLES};
 use fence_config::values::is_proxy_variable;
@@ -15,12 +16,9 @@ use super::agent::text;
 use super::names::is_key;
 use super::sidecar::{BUNDLE, SHARE};
 use super::unexpanded;
-use crate::resolve::Resolved;
 
 /// The Secret's key for the URL of a proxy that has a password. No variable has such a name.
 const PROXY_KEY: &str = "fence.proxy";
-/// A shorter value turns up by chance, so it is not looked for.
-const MIN_DISTINCT: usize = 8;
 
 enum Source {
     Text(String),
@@ -72,19 +70,18 @@ pub fn of_sidecar(spec: &RunSpec) -> Variables {
     all
 }
 
-pub fn of_agent(resolved: &Resolved) -> Result<Variables, Failure> {
-    let spec = &resolved.spec;
+pub fn of_agent(spec: &RunSpec) -> Result<Variables, Failure> {
     let mut all = Variables::default();
     for (name, value) in [("HOME", HOME), ("USER", USER), ("LOGNAME", USER)] {
         all.set(name, value);
     }
-    if !spec.network.ca_certs.is_empty() || resolved.spec.policy.is_inspecting() {
+    if !spec.network.ca_certs.is_empty() || spec.policy.is_inspecting() {
         for name in TRUST_VARIABLES {
             all.set(name, format!("{}/{BUNDLE}", SHARE.1));
         }
     }
     let passes_proxy = spec.network.proxy == ProxyChoice::None;
-    for variable in &resolved.spec.settings.env {
+    for variable in &spec.settings.env {
         match variable {
             Variable::Set(name, value) => {
                 let name = checked(name)?;
@@ -109,20 +106,20 @@ pub fn of_agent(resolved: &Resolved) -> Result<Variables, Failure> {
         }
     }
     for secret in &spec.network.secrets {
-        refuse_copies(resolved, &all, &secret.variable)?;
+        refuse_copies(spec, &all, &secret.variable)?;
     }
     Ok(all)
 }
 
 /// The caller's shell may have expanded a secret into what is to be printed.
-fn refuse_copies(resolved: &Resolved, all: &Variables, secret: &str) -> Result<(), Failure> {
-    let written = (resolved.spec.settings.env.iter()).filter_map(|variable| match variable {
+fn refuse_copies(spec: &RunSpec, all: &Variables, secret: &str) -> Result<(), Failure> {
+    let written = (spec.settings.env.iter()).filter_map(|variable| match variable {
         Variable::Set(name, value) if name == secret => value.to_str().map(str::to_owned),
         _ => None,
     });
     let values = written.chain(std::env::var(secret));
     let values: Vec<_> = values.filter(|it| it.len() >= MIN_DISTINCT).collect();
-    let words = resolved.spec.argv.iter().filter_map(|it| it.to_str());
+    let words = spec.argv.iter().filter_map(|it| it.to_str());
     let texts = all.0.iter().filter_map(|(name, source)| match source {
         Source::Text(text) if name != secret => Some(text.as_str()),
         _ => None,

@@ -1,13 +1,12 @@
 //! What the commands that look at a live run, or change it, have in common.
 
-pub mod change;
 pub mod lines;
-mod presets;
 
 use std::io::ErrorKind;
 use std::path::PathBuf;
 
 use fence_config::failure::Failure;
+use fence_core::rule::Rule;
 use fence_protocol::control::{self, Request, Response};
 use fence_runtime::state::{self, Found};
 
@@ -46,6 +45,22 @@ pub fn call(run: &Found, request: &Request) -> Result<Response, Failure> {
                 "cannot reach run {label}: {error}\nif it is just starting, try again in a moment"
             ),
         })),
+    }
+}
+
+/// Returns how many connections were cut.
+pub fn add(run: &Found, rules: Vec<Rule>) -> Result<usize, Failure> {
+    match call(run, &Request::Add { rules })? {
+        Response::Added { cut } => Ok(cut),
+        _ => Err(unexpected()),
+    }
+}
+
+/// The rules that are in force.
+pub fn rules(run: &Found) -> Result<Vec<Rule>, Failure> {
+    match call(run, &Request::Policy)? {
+        Response::Policy { rules, .. } => Ok(rules),
+        _ => Err(unexpected()),
     }
 }
 

@@ -14,13 +14,20 @@ use fence_config::paths::shown;
 use fence_config::rules::Source;
 use fence_config::spec::{BackendSpec, ContainerSpec, ImageSource, Mount, ProxyChoice};
 use fence_core::rule::{Host, Rule};
+use fence_protocol::event::Reader;
 use fence_protocol::exit;
 use fence_runtime::backend::container;
 use fence_runtime::messages;
 
+use crate::live::lines;
+
 /// The child's name for itself. Unlike a variable, nothing inherits it.
 const PROCESS_NAME: &str = "fence-probe";
 const TIMEOUT: &str = "5m";
+/// The child runs in a temporary directory, where these name its files.
+const RULES: &str = "rules";
+const FOUND: &str = "found";
+const EVENTS: &str = "events";
 const MAX_OUTPUT: u64 = 1 << 20;
 const MAX_ORIGINS: usize = 200;
 const MAX_LINES_SHOWN: usize = 12;
@@ -50,9 +57,7 @@ struct Report {
 
 /// Whether this process is the child that runs a probe.
 pub fn is_probe() -> bool {
-    std::env::args_os()
-        .next()
-        .is_some_and(|it| it == PROCESS_NAME)
+    std::env::args_os().next() == Some(PROCESS_NAME.into())
 }
 
 /// There are no origins where there is no client.
@@ -140,30 +145,19 @@ fn trace(
 ) -> io::Result<Report> {
     let learner = preset.learner;
     let dir = tempfile::Builder::new().prefix("fence-probe-").tempdir()?;
-    let (rules, found) = (dir.path().join("rules"), dir.path().join("found"));
     let denies = learner.denies.iter().map(Rule::to_string);
-    let lines: Vec<_> = named.iter().cloned().chain(denies).collect();
-    std::fs::write(&rules, lines.join("\n"))?;
+    let rules: Vec<_> = named.iter().cloned().chain(denies).collect();
+    std::fs::write(dir.path().join(RULES), rules.join("\n"))?;
 
     let mut command = Command::new(match cfg!(target_os = "linux") {
         true => "/proc/self/exe".into(),
         false => std::env::current_exe()?,
     });
     command.arg0(PROCESS_NAME).current_dir(&dir);
-    command.args(["trace", "--no-config", "--no-cwd"]);
-    command.args([
-        "--ephemeral-home",
-        "--no-tty",
-        "--quiet",
-        "--timeout",
-        TIMEOUT,
-    ]);
-    command
-        .args(backend)
-        .arg("-o")
-        .arg(&found)
-        .arg("--allow-file")
-        .arg(&rules);
+    command.args(["trace", "--no-config", "--no-cwd", "--ephemeral-home"]);
+    command.args(["--no-tty", "--quiet", "--timeout", TIMEOUT]);
+    command.args(["--allow-file", RULES, "-o", FOUND, "--log", EVENTS]);
+    command.args(backend);
     command.args(learner.allow_private.then_some("--allow-private"));
     let mut network = learner.network.clone();
     for (name, value) in preset.variables(&mut network.ca_certs) {
@@ -208,7 +202,8 @@ fn trace(
     let mut report = Report::of(&String::from_utf8_lossy(&output));
     report.code = child.wait()?.code();
     read?;
-    report.reached = reached(&found);
+    report.reached = reached(&dir.path().join(FOUND));
+    report.said.extend(refusals(&dir.path().join(EVENTS)));
     Ok(report)
 }
 
@@ -216,6 +211,19 @@ fn trace(
 fn reached(file: &Path) -> Vec<Rule> {
     let loaded = load_rules(vec![Source::named(file)]);
     loaded.map_or(Vec::new(), |it| it.policy.rules().to_vec())
+}
+
+fn refusals(log: &Path) -> BTreeSet<String> {
+    let events = Reader::of_file(log)
+        .into_iter()
+        .flatten()
+        .map_while(Result::ok);
+    let refused = events.filter(|it| it.is_refusal() && !lines::is_noise(it));
+    let lines = refused.map(|it| {
+        let target = lines::destination(&it).unwrap_or_default();
+        format!("refused {target}: {}", lines::cause(&it))
+    });
+    lines.collect()
 }
 
 /// An image may be a project's choice, so nothing that it does opens an address or a host service.
@@ -248,11 +256,6 @@ impl Report {
                 _ => {}
             }
         }
-        let refusals = report
-            .messages
-            .iter()
-            .filter(|it| it.starts_with("refused "));
-        report.said.extend(refusals.cloned());
         report
     }
 
@@ -287,11 +290,7 @@ fn failed(preset: &Preset, code: u8, cause: &str, named: &BTreeSet<String>) -> F
 
 fn last(lines: &[String]) -> String {
     let lines = lines[lines.len().saturating_sub(MAX_LINES_SHOWN)..].iter();
-    let cut = |line: &String| {
-        address::scrub(line)
-            .chars()
-            .take(MAX_LINE_SHOWN)
-            .collect::<String>()
-    };
-    lines.map(|line| format!("  {}\n", cut(line))).collect()
+    lines
+        .map(|line| format!("  {:.MAX_LINE_SHOWN$}\n", address::scrub(line)))
+        .collect()
 }

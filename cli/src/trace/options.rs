@@ -8,7 +8,7 @@ use fence_config::failure::Failure;
 use fence_config::paths::shown;
 use fence_core::inspected::Inspected;
 use fence_core::policy::Policy;
-use fence_core::rule::Rule;
+use fence_core::rule::Entry;
 use fence_protocol::exit;
 use fence_runtime::messages::{say, warn};
 
@@ -45,7 +45,7 @@ impl TraceOptions {
             show(seen, &all);
         }
         if let Some(gaps) = report::gaps(seen) {
-            warn(format_args!("{gaps}"));
+            warn(gaps);
         }
         if let Some(path) = saved.transpose()?.filter(|_| !self.quiet) {
             say(format_args!("wrote {}", shown(path)));
@@ -71,17 +71,14 @@ impl TraceOptions {
             return Ok(());
         }
         let added = report::lines(&missing.needed, "+ ", false);
-        let rules = missing
-            .needed
-            .iter()
-            .flat_map(|line| Rule::parse(&line.entry));
-        let hosts = rules.filter_map(|rule| rule.request().and_then(|_| Inspected::of(&rule)));
-        let hosts: BTreeSet<_> = hosts.collect();
-        let additions = missing.needed.into_iter().map(|line| Addition {
-            entry: line.entry,
-            comment: Some(line.comment),
-        });
-        let additions: Vec<_> = additions.collect();
+        let (mut additions, mut hosts) = (Vec::new(), BTreeSet::new());
+        for line in &missing.needed {
+            let entry = Entry::parse(&line.entry).map_err(Failure::config)?;
+            if let Entry::Rule(rule) = &entry {
+                hosts.extend(rule.request().and_then(|_| Inspected::of(rule)));
+            }
+            additions.push(Addition::new(entry, Some(&line.comment)));
+        }
         let file = edit::add(&self.project, self.config.as_deref(), &additions)?;
         let file = file.strip_prefix(&self.project).unwrap_or(&file);
         say(format_args!("added to {}:\n{added}", shown(file)));

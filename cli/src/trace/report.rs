@@ -27,7 +27,7 @@ pub fn traffic(seen: &Seen) -> String {
             false => "-".to_owned(),
         };
         [
-            shortened(destination),
+            table::tail(&destination, DESTINATION),
             usage.programs.to_string(),
             usage.connections.to_string(),
             bytes(usage.sent),
@@ -57,14 +57,6 @@ pub fn traffic(seen: &Seen) -> String {
 const DESTINATION: usize = 32;
 /// What the destination and the program have between them.
 const NAMES: usize = 40;
-
-/// The end of a name says the most about it.
-fn shortened(destination: String) -> String {
-    match destination.len().checked_sub(DESTINATION) {
-        Some(over @ 1..) => format!("…{}", &destination[over + 1..]),
-        _ => destination,
-    }
-}
 
 fn more(count: usize) -> String {
     match count.saturating_sub(MAX_SHOWN) {

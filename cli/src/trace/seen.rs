@@ -26,6 +26,8 @@ pub struct Seen {
     /// UDP and the host's services, which a trace does not open. By the narrowest rule.
     pub by_rule: BTreeMap<String, ByRule>,
     pub requests: BTreeMap<(Inspected, Asked), Programs>,
+    /// The names whose requests were read, so that rules for those stand in for one for the host.
+    pub inspected: BTreeSet<Name>,
     pub lookups: BTreeMap<Name, Lookup>,
     /// What an ordinary rule would not, or should not unasked, let through. By target and cause.
     pub refusals: BTreeMap<(String, String), Refused>,
@@ -106,19 +108,15 @@ impl Seen {
                 shown(path)
             )));
         }
-        let gaps = [
-            (reader.damaged > 0, "some lines are damaged"),
-            (
-                is_empty || seen.unended > 0 || reader.is_torn(),
-                "it stops before the run's end",
-            ),
-            (
-                seen.unended == 0 && seen.unclosed != 0,
-                "some events are missing",
-            ),
-        ];
-        let gaps = gaps.into_iter().filter(|(holds, _)| *holds);
-        seen.gaps.extend(gaps.map(|(_, gap)| gap));
+        if reader.damaged > 0 {
+            seen.gaps.insert("some lines are damaged");
+        }
+        if is_empty || seen.unended > 0 || reader.is_torn() {
+            seen.gaps.insert("it stops before the run's end");
+        }
+        if seen.unended == 0 && seen.unclosed != 0 {
+            seen.gaps.insert("some events are missing");
+        }
         Ok(seen)
     }
 
@@ -188,21 +186,9 @@ impl Seen {
         if path.ends_with('…') {
             asked.path = Err("the log has only the start of the path");
         }
+        self.inspected.insert(name.clone());
         let programs = self.requests.entry((Inspected { name, port }, asked));
         programs.or_default().add(event.program.as_ref());
-    }
-
-    /// Whether requests to the name were read, so that rules for those stand in for one for the host.
-    pub fn has_requests_to(&self, name: &Name) -> bool {
-        let first = (
-            Inspected {
-                name: name.clone(),
-                port: 0,
-            },
-            Asked::new("", "/", Action::Plain),
-        );
-        let next = self.requests.range(first..).next();
-        next.is_some_and(|((host, _), _)| host.name == *name)
     }
 
     fn answered(&mut self, event: &Entry) {

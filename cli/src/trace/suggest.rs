@@ -72,7 +72,7 @@ pub fn suggest(seen: &Seen, given: Option<&Policy>, presets: &Presets) -> Sugges
     let mut out = Suggestion::default();
     let mut needs = Needs::new();
     for (contact, usage) in &seen.contacts {
-        let by_requests = (contact.name.as_ref()).is_some_and(|name| seen.has_requests_to(name));
+        let by_requests = (contact.name.as_ref()).is_some_and(|name| seen.inspected.contains(name));
         if !by_requests && !given.is_some_and(|policy| is_settled(policy, seen, contact)) {
             let need = needs.entry(origin(contact)).or_default();
             need.contacts.push(contact);
@@ -89,15 +89,10 @@ pub fn suggest(seen: &Seen, given: Option<&Policy>, presets: &Presets) -> Sugges
     for (origin, need) in &unreached {
         out.set_aside(Aside::Unreachable, line(origin, need));
     }
+    let by_rule: BTreeSet<_> = seen.by_rule.values().flat_map(|it| &it.name).collect();
     for (origin, need) in idle_names {
-        let by_rule = |name| {
-            seen.by_rule
-                .values()
-                .any(|it| it.name.as_ref() == Some(name))
-        };
-        if !has_host(&unreached, &origin.0)
-            && !matches!(&origin.0, Host::Name(name) if by_rule(name))
-        {
+        let has_rule = matches!(&origin.0, Host::Name(name) if by_rule.contains(name));
+        if !has_host(&unreached, &origin.0) && !has_rule {
             out.set_aside(Aside::LookedUp, line(&origin, &need));
         }
     }
@@ -174,36 +169,24 @@ fn add_lookups<'a>(seen: &'a Seen, given: Option<&Policy>, needs: &mut Needs<'a>
     for (name, lookup) in &seen.lookups {
         let host = Host::Name(listed_as(name));
         if has_host(needs, &host)
-            || seen.has_requests_to(name)
+            || seen.inspected.contains(name)
             || given.is_some_and(|policy| lookup_is_settled(policy, name))
             || (OPTIONAL_SERVICES.iter()).any(|service| name.as_str().starts_with(service))
         {
             continue;
         }
         let rival = rivals.get(name).filter(|_| !contacted.contains(name));
+        let guess = || Some("the port is a guess".to_owned());
         let (port, remark) = match rival {
             Some(contact) => {
                 let other = contact.name.as_ref().map_or("a connection", Name::as_str);
-                (
-                    contact.target.port(),
-                    Some(format!("same address as {other}")),
-                )
+                let remark = format!("same address as {other}");
+                (contact.target.port(), Some(remark))
             }
-            None if lookup.refused => {
-                let port = if lookup.programs.is_only("ssh") {
-                    22
-                } else {
-                    443
-                };
-                (port, Some("the port is a guess".to_owned()))
-            }
+            None if lookup.refused && lookup.programs.is_only("ssh") => (22, guess()),
+            None if lookup.refused => (443, guess()),
             None if lookup.for_records => (443, Some("for SRV or TXT records".to_owned())),
             None => (443, None),
-        };
-        let list = if remark.is_some() {
-            &mut *needs
-        } else {
-            &mut idle
         };
         let need = Need {
             contacts: Vec::new(),
@@ -211,7 +194,10 @@ fn add_lookups<'a>(seen: &'a Seen, given: Option<&Policy>, needs: &mut Needs<'a>
             scheme: scheme(seen, rival.map_or(&[], std::slice::from_ref), port),
             remark,
         };
-        list.insert((host, port), need);
+        match need.remark {
+            Some(_) => needs.insert((host, port), need),
+            None => idle.insert((host, port), need),
+        };
     }
     idle
 }

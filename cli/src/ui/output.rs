@@ -23,6 +23,10 @@ pub fn write(message: &Message) -> bool {
     io::stderr().write_all(text.as_bytes()).is_ok()
 }
 
+pub fn write_unless_warning(message: &Message) -> bool {
+    matches!(message, Message::Warning(_)) || write(message)
+}
+
 /// Prints a result that was asked for, on stdout, and gives the exit code.
 pub fn print(result: impl Display) -> Result<u8, Failure> {
     let mut stdout = io::stdout();

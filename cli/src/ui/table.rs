@@ -1,6 +1,6 @@
 //! Lays results out for a terminal of 80 columns. Whatever they hold stays text.
 
-use fence_core::text::printable;
+use fence_core::text::{printable, shell_word};
 use unicode_width::{UnicodeWidthChar, UnicodeWidthStr};
 
 pub const WIDTH: usize = 80;
@@ -16,11 +16,7 @@ pub fn columns<const N: usize>(headings: [(&str, usize); N], rows: &[[String; N]
         let widest = all.iter().map(|row| row[column].width()).max();
         let width = widest.unwrap_or(0).min(most).min(left);
         for (line, row) in lines.iter_mut().zip(&all) {
-            let cell = cut(&row[column], width);
-            *line += &format!(
-                "{cell}{}{GAP}",
-                " ".repeat(width.saturating_sub(cell.width()))
-            );
+            *line += &(padded(&cut(&row[column], width), width) + GAP);
         }
         left = left.saturating_sub(width + GAP.len());
     }
@@ -28,7 +24,23 @@ pub fn columns<const N: usize>(headings: [(&str, usize); N], rows: &[[String; N]
     lines.collect()
 }
 
-fn cut(text: &str, width: usize) -> String {
+pub fn padded(text: &str, width: usize) -> String {
+    format!("{text}{}", " ".repeat(width.saturating_sub(text.width())))
+}
+
+/// The words as a shell would be given them.
+pub fn command_line(words: &[String]) -> String {
+    Vec::from_iter(words.iter().map(|word| printable(shell_word(word)))).join(" ")
+}
+
+/// As `cut`, but keeps the end, since that says whose name it is.
+pub fn tail(text: &str, width: usize) -> String {
+    let reversed: String = printable(text).chars().rev().collect();
+    cut(&reversed, width).chars().rev().collect()
+}
+
+/// Keeps the start, and ends with `…` if it does not all fit.
+pub fn cut(text: &str, width: usize) -> String {
     if text.width() <= width {
         return text.to_owned();
     }

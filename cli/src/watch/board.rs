@@ -162,8 +162,5 @@ fn rules_that_open(event: &Event) -> Vec<Rule> {
         (Some(Code::Unlisted | Code::Port), _, Some(_), Some(rule)) => vec![rule.clone()],
         _ => Vec::new(),
     };
-    texts
-        .iter()
-        .filter_map(|text| Rule::parse(text).ok())
-        .collect()
+    texts.iter().flat_map(|text| Rule::parse(text)).collect()
 }

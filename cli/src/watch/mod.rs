@@ -8,9 +8,10 @@ mod view;
 use std::time::{Duration, Instant};
 
 use crossterm::event::{self, Event, KeyCode, KeyEvent, KeyModifiers};
+use fence_config::edit::{self, Addition};
 use fence_config::failure::Failure;
 use fence_config::paths::shown;
-use fence_core::rule::Rule;
+use fence_core::rule::{Entry, Rule};
 use fence_protocol::control::{Decision, Request, Response};
 use fence_protocol::event::Reader;
 use fence_runtime::state::{self, Found};
@@ -19,7 +20,8 @@ use self::board::{Board, Id};
 use self::cursor::Cursor;
 use self::screen::Screen;
 use self::view::View;
-use crate::live::{self, change};
+use crate::live;
+use crate::ui::table;
 
 const REFRESH: Duration = Duration::from_millis(200);
 /// Of the log, between two frames. A long log must not keep the questions waiting.
@@ -80,10 +82,7 @@ impl Watch<'_> {
     fn refresh(&mut self, log: &mut Reader) -> Result<bool, Failure> {
         // A run that is starting or ending has no questions to give.
         let answer = live::call(self.run, &Request::Questions);
-        self.board.trouble = answer
-            .as_ref()
-            .err()
-            .map(|it| it.to_string().replace('\n', "; "));
+        self.board.trouble = answer.as_ref().err().map(one_line);
         match answer {
             Ok(Response::Questions { asking, questions }) => self.board.ask(asking, questions),
             _ => self.board.ask(self.board.asking, Vec::new()),
@@ -124,10 +123,8 @@ impl Watch<'_> {
             return;
         };
         let rules = self.board.rules_for(&id).to_vec();
-        self.message = match self.apply(&id, &rules, answer) {
-            Ok(message) => message,
-            Err(failure) => failure.to_string().replace('\n', "; "),
-        };
+        let outcome = self.apply(&id, &rules, answer);
+        self.message = outcome.unwrap_or_else(|failure| one_line(&failure));
     }
 
     fn apply(&mut self, id: &Id, rules: &[Rule], answer: Answer) -> Result<String, Failure> {
@@ -141,33 +138,34 @@ impl Watch<'_> {
                 live::call(self.run, &Request::Answer { id, decision })?;
             }
             (Id::Destination(key), Answer::Run | Answer::Always) if !rules.is_empty() => {
-                change::add(self.run, rules.to_vec())?;
+                live::add(self.run, rules.to_vec())?;
                 self.board.opened(key);
             }
             _ => return Ok("That key does nothing on this row.".to_owned()),
         }
-        let target = view::tail(self.board.target(id), view::NAMED);
+        let target = table::tail(self.board.target(id), view::NAMED);
         self.cursor.leave();
         Ok(match answer {
             Answer::Once => format!("Allowed once: {target}"),
             Answer::Run => format!("Allowed for this run: {target}"),
             Answer::No => format!("Refused: {target}"),
-            Answer::Always => {
-                let entries: Vec<_> = rules.iter().map(Rule::to_string).collect();
-                let config = self.run.record.config.as_ref().map(std::path::Path::new);
-                match change::save(&self.run.project, config, &entries) {
-                    Ok(file) => {
-                        let file = file.strip_prefix(&self.run.project).unwrap_or(&file);
-                        format!("Allowed, and saved to {}: {target}", shown(file))
-                    }
-                    Err(failure) => {
-                        format!(
-                            "Allowed, but not saved: {}",
-                            failure.to_string().replace('\n', "; ")
-                        )
-                    }
-                }
-            }
+            Answer::Always => match self.save(rules) {
+                Ok(file) => format!("Allowed, and saved to {file}: {target}"),
+                Err(failure) => format!("Allowed, but not saved: {}", one_line(&failure)),
+            },
         })
     }
+
+    /// Returns the file's name in the project.
+    fn save(&self, rules: &[Rule]) -> Result<String, Failure> {
+        let addition = |rule: &Rule| Addition::new(Entry::Rule(rule.clone()), None);
+        let additions: Vec<_> = rules.iter().map(addition).collect();
+        let config = self.run.record.config.as_ref().map(std::path::Path::new);
+        let file = edit::add(&self.run.project, config, &additions)?;
+        Ok(shown(file.strip_prefix(&self.run.project).unwrap_or(&file)))
+    }
+}
+
+fn one_line(failure: &Failure) -> String {
+    failure.to_string().replace('\n', "; ")
 }

@@ -6,10 +6,10 @@ use fence_core::rule::Rule;
 use fence_core::text::printable;
 use fence_protocol::control::{Question, QuestionState};
 use fence_runtime::messages;
-use unicode_width::{UnicodeWidthChar, UnicodeWidthStr};
 
 use super::board::{Board, Id, Key, Outcome, Tally, is_waiting};
 use super::cursor::Cursor;
+use crate::ui::table::{cut, padded, tail};
 
 /// The width of a destination in a message.
 pub const NAMED: usize = 44;
@@ -98,17 +98,11 @@ impl View {
             destination(key, &board.tallies[key], width - 2)
         });
 
-        let Pane {
-            mut lines, rows, ..
-        } = pane;
-        cursor.drew(rows.into_iter(), now);
+        let mut lines = pane.lines;
+        cursor.drew(pane.rows.into_iter(), now);
         let message = board.trouble.as_deref().unwrap_or(message);
-        let footer = footer(board, cursor, width, now).into_iter();
-        lines.extend(
-            footer
-                .chain([message.to_owned()])
-                .map(|text| (Tone::Plain, text)),
-        );
+        lines.extend(footer(board, cursor, width, now).map(|text| (Tone::Plain, text)));
+        lines.push((Tone::Plain, message.to_owned()));
         let fit = |(tone, text): Line| (tone, head(&text, width));
         lines.into_iter().map(fit).collect()
     }
@@ -171,24 +165,15 @@ fn destination(key: &Key, tally: &Tally, width: usize) -> Line {
 
 fn row(state: &str, target: &str, program: &str, figures: &str, width: usize) -> String {
     let room = width - STATE - PROGRAM - FIGURES - 3;
-    let pad =
-        |text: String, to: usize| format!("{text}{}", " ".repeat(to.saturating_sub(text.width())));
-    format!(
-        "{state:<STATE$}{} {} {figures}",
-        pad(tail(target, room), room),
-        pad(head(program, PROGRAM), PROGRAM)
-    )
+    let target = padded(&tail(target, room), room);
+    let program = padded(&head(program, PROGRAM), PROGRAM);
+    format!("{state:<STATE$}{target} {program} {figures}")
 }
 
 fn footer(board: &Board, cursor: &Cursor, width: usize, now: Instant) -> [String; FOOTER - 1] {
     const ALWAYS: &str = "up/down select   q quit";
     let Some(id) = cursor.on() else {
-        return [
-            String::new(),
-            String::new(),
-            String::new(),
-            ALWAYS.to_owned(),
-        ];
+        return ["", "", "", ALWAYS].map(str::to_owned);
     };
     let rules = board.rules_for(id);
     let detail = match (id, rules) {
@@ -210,43 +195,19 @@ fn footer(board: &Board, cursor: &Cursor, width: usize, now: Instant) -> [String
         true => format!("{keys:<41}{ALWAYS}"),
         false => format!("{keys}   q quit"),
     };
-    let keys = if keys.len() > width {
-        ALWAYS.to_owned()
-    } else {
-        keys
-    };
-    [
-        "-".repeat(width),
-        tail(board.target(id), width),
-        detail,
-        keys,
-    ]
-}
-
-/// Keeps the end, since that says whose name it is.
-pub fn tail(text: &str, width: usize) -> String {
-    let reversed: String = printable(text).chars().rev().collect();
-    cut(&reversed, width).chars().rev().collect()
+    let keys = if keys.len() > width { ALWAYS } else { &keys };
+    let target = tail(board.target(id), width);
+    ["-".repeat(width), target, detail, keys.to_owned()]
 }
 
 fn head(text: &str, width: usize) -> String {
     cut(&printable(text.trim_end()), width)
 }
 
-fn cut(text: &str, width: usize) -> String {
-    if text.width() <= width {
-        return text.to_owned();
-    }
-    let mut used = 0;
-    let fits = |letter: &char| {
-        used += letter.width().unwrap_or(0);
-        used < width
-    };
-    text.chars().take_while(fits).chain(['…']).collect()
-}
-
 #[cfg(test)]
 mod tests {
+    use unicode_width::UnicodeWidthStr;
+
     use super::*;
 
     #[test]

@@ -47,7 +47,7 @@ fn a_wrong_target_is_refused_by_name(world: &World) {
             &format!("{} --allow-privileged {flag}", usual.name),
             78,
         );
-        assert_has(&said, "cannot give a running container its authority");
+        assert_has(&said, "cannot give a running container its CA certificate");
     }
     let planted = world.workspace.join("planted");
     std::os::unix::fs::symlink(world.outside("target"), &planted).unwrap();

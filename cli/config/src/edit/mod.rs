@@ -11,7 +11,6 @@ use std::path::{Path, PathBuf};
 use fence_core::allowfile::{self, FileError, MAX_BYTES};
 use fence_core::encoding;
 use fence_core::rule::Entry;
-use fence_core::text::printable;
 
 pub use self::slot::Slot;
 use crate::failure::Failure;
@@ -48,17 +47,16 @@ pub enum EditError {
 }
 
 pub struct Addition {
-    /// A rule, or `preset:NAME`.
-    pub entry: String,
-    /// One printable line.
-    pub comment: Option<String>,
-}
-
-/// An addition that has been checked.
-struct Item {
     entry: Entry,
     /// Empty, or ASCII that starts with `  # `.
     comment: String,
+}
+
+impl Addition {
+    pub fn new(entry: Entry, why: Option<&str>) -> Self {
+        let comment = why.map_or(String::new(), |why| format!("  # {}", comment(why)));
+        Self { entry, comment }
+    }
 }
 
 /// Writes to `config` or the project's Agentfile, or else its allow file, and
@@ -68,30 +66,16 @@ pub fn add(
     config: Option<&Path>,
     additions: &[Addition],
 ) -> Result<PathBuf, Failure> {
-    let items = items(additions)?;
     let project = project.canonicalize().unwrap_or(project.to_owned());
     let (path, is_yaml) = target(&project, config);
-    let entries: Vec<_> = items.iter().map(|item| spell(&item.entry)).collect();
+    let entries: Vec<_> = additions.iter().map(|it| spell(&it.entry)).collect();
     let mut own = Layer::default();
-    own.settings.rules = entries
-        .iter()
-        .map(|it| RuleList::Allow.entries(it))
-        .collect();
-    let edit = || {
-        let slot = Slot::open_making_parents(&path)?;
-        let old = slot.read()?;
-        let new = edited(&old, is_yaml, &items)?;
-        if new == old {
-            Ok(())
-        } else {
-            slot.replace(&new)
-        }
-    };
+    own.settings.rules = Vec::from_iter(entries.iter().map(|it| RuleList::Allow.entries(it)));
     trusting(&project, config, own, || {
-        edit().map_err(|cause| {
-            Failure::config(format_args!(
-                "cannot edit {}: {cause}\nit is unchanged; add by hand: {}",
-                shown(&path),
+        edit_file(&path, is_yaml, additions).map_err(|cause| {
+            let failure = Failure::config(format_args!("cannot edit {}: {cause}", shown(&path)));
+            failure.hint(format_args!(
+                "it is unchanged; add by hand: {}",
                 entries.join(" ")
             ))
         })
@@ -124,7 +108,7 @@ pub fn pin(project: &Path, name: &str, pin: Pin) -> Result<PathBuf, Failure> {
             "{PINS} has to be a directory that you can write, with no link in its path"
         ))
     })?;
-    let added = resolve::grants_of_rules(pin.rules.into_iter().map(|(rule, _)| rule), project);
+    let added = resolve::grants_of_rules(pin.rules(), project);
     trust::amend(project, &Default::default(), &added).map(|()| path)
 }
 
@@ -138,19 +122,14 @@ fn target(project: &Path, config: Option<&Path>) -> (PathBuf, bool) {
     (project.join(file), file == AGENTFILE)
 }
 
-fn items(additions: &[Addition]) -> Result<Vec<Item>, Failure> {
-    let item = |addition: &Addition| {
-        let entry = Entry::parse(&addition.entry).map_err(|error| {
-            let text = printable(&addition.entry);
-            Failure::config(format_args!("{text}: {}\n{}", error.cause, error.fix))
-        })?;
-        let comment = addition.comment.as_deref().map(comment);
-        Ok(Item {
-            entry,
-            comment: comment.map_or(String::new(), |text| format!("  # {text}")),
-        })
-    };
-    additions.iter().map(item).collect()
+fn edit_file(path: &Path, is_yaml: bool, additions: &[Addition]) -> Result<(), EditError> {
+    let slot = Slot::open_making_parents(path)?;
+    let old = slot.read()?;
+    let new = edited(&old, is_yaml, additions)?;
+    if new != old {
+        slot.replace(&new)?;
+    }
+    Ok(())
 }
 
 /// Text that stays one line of comment, in any encoding and to any editor.
@@ -159,7 +138,8 @@ pub fn comment(text: &str) -> String {
     text.chars().take(MAX_COMMENT).map(plain).collect()
 }
 
-fn spell(entry: &Entry) -> String {
+/// The entry in its canonical spelling.
+pub fn spell(entry: &Entry) -> String {
     match entry {
         Entry::Rule(rule) => rule.to_string(),
         Entry::Preset { deny: true, name } => format!("!preset:{name}"),
@@ -167,7 +147,7 @@ fn spell(entry: &Entry) -> String {
     }
 }
 
-fn edited(old: &[u8], is_yaml: bool, items: &[Item]) -> Result<Vec<u8>, EditError> {
+fn edited(old: &[u8], is_yaml: bool, items: &[Addition]) -> Result<Vec<u8>, EditError> {
     let mut text = encoding::decode(old)?.into_owned();
     if encoding::encode_like(old, &text) != old {
         return Err(EditError::Unfit("not text"));

@@ -2,9 +2,9 @@
 //! open and the file is replaced by a rename, so no link is followed, whenever it is planted.
 
 use std::ffi::OsString;
-use std::fs::{DirBuilder, File, Metadata, Permissions};
-use std::io::{self, ErrorKind, Read, Write};
-use std::os::unix::fs::{DirBuilderExt, MetadataExt, OpenOptionsExt, PermissionsExt, fchown};
+use std::fs::{File, Metadata, Permissions};
+use std::io::{self, ErrorKind, Write};
+use std::os::unix::fs::{MetadataExt, OpenOptionsExt, PermissionsExt, fchown};
 use std::path::{Path, PathBuf};
 
 use fence_core::allowfile::MAX_BYTES;
@@ -13,8 +13,8 @@ use nix::unistd::geteuid;
 
 use super::EditError;
 use crate::failure::Failure;
-use crate::paths::shown;
-use crate::paths::{self, open_without_links};
+use crate::files;
+use crate::paths::{self, open_without_links, shown};
 
 pub struct Slot {
     dir: File,
@@ -25,7 +25,7 @@ pub struct Slot {
 pub fn take_turn() -> Result<Flock<File>, Failure> {
     let dir = paths::real_state_dir()?;
     let locked = (|| {
-        DirBuilder::new().recursive(true).mode(0o700).create(&dir)?;
+        paths::make_private_dir(&dir)?;
         let file = File::create(dir.join("edit.lock"))?;
         Flock::lock(file, FlockArg::LockExclusive).map_err(|(_, errno)| io::Error::from(errno))
     })();
@@ -76,31 +76,26 @@ impl Slot {
         if !found.is_file() || found.len() > MAX_BYTES as u64 {
             return Err(EditError::Unfit("not a file of up to 16 MiB"));
         }
-        let mut bytes = Vec::new();
-        (file.take(MAX_BYTES as u64 + 1).read_to_end(&mut bytes))?;
-        Ok(bytes)
+        Ok(files::read_up_to(file, files::PAST_THE_LIMIT)?)
     }
 
     /// All or nothing. The file keeps its mode and owner.
     pub fn replace(&self, bytes: &[u8]) -> Result<(), EditError> {
         let old = self.path().symlink_metadata().ok();
         let old = old.filter(Metadata::is_file);
-        let written = (|| {
-            let mut new = tempfile::Builder::new()
-                .prefix(".fence-")
-                .permissions(Permissions::from_mode(0o666))
-                .tempfile_in(self.dir_path())?;
-            if let Some(old) = &old {
-                let mode = Permissions::from_mode(old.mode() & 0o777);
-                new.as_file().set_permissions(mode)?;
-            }
-            hand_over(new.as_file(), &old.map_or(self.dir.metadata(), Ok)?);
-            new.as_file_mut().write_all(bytes)?;
-            new.as_file().sync_all()?;
-            new.persist(self.path())?;
-            Ok(())
-        })();
-        written.map_err(EditError::Io)
+        let mut new = tempfile::Builder::new()
+            .prefix(".fence-")
+            .permissions(Permissions::from_mode(0o666))
+            .tempfile_in(self.dir_path())?;
+        if let Some(old) = &old {
+            let mode = Permissions::from_mode(old.mode() & 0o777);
+            new.as_file().set_permissions(mode)?;
+        }
+        hand_over(new.as_file(), &old.map_or(self.dir.metadata(), Ok)?);
+        new.as_file_mut().write_all(bytes)?;
+        new.as_file().sync_all()?;
+        new.persist(self.path()).map_err(io::Error::from)?;
+        Ok(())
     }
 
     fn open_file(&self) -> io::Result<File> {

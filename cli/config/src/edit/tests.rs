@@ -1,12 +1,9 @@
 use super::*;
 
 fn edit(old: &[u8], is_yaml: bool, entries: &[&str]) -> Result<Vec<u8>, String> {
-    let addition = |entry: &&str| Addition {
-        entry: (*entry).to_owned(),
-        comment: Some("why".to_owned()),
-    };
+    let addition = |entry: &&str| Addition::new(Entry::parse(entry).unwrap(), Some("why"));
     let additions: Vec<_> = entries.iter().map(addition).collect();
-    edited(old, is_yaml, &items(&additions).unwrap()).map_err(|error| error.to_string())
+    edited(old, is_yaml, &additions).map_err(|error| error.to_string())
 }
 
 /// Before, and after `n.test` is added.
@@ -158,11 +155,9 @@ fn every_encoding_is_kept() {
 
 #[test]
 fn a_comment_never_becomes_a_rule() {
-    let items = items(&[Addition {
-        entry: "n.test".to_owned(),
-        comment: Some("x\nb.test\rc.test\u{85}d.test\u{2028}e.test\0".to_owned()),
-    }]);
-    let new = edited(b"", false, &items.unwrap()).unwrap();
+    let why = "x\nb.test\rc.test\u{85}d.test\u{2028}e.test\0";
+    let addition = Addition::new(Entry::parse("n.test").unwrap(), Some(why));
+    let new = edited(b"", false, &[addition]).unwrap();
     assert_eq!(new, b"n.test  # x?b.test?c.test?d.test?e.test?\n");
 }
 

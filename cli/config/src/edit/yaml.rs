@@ -7,17 +7,14 @@
 use std::ops::Range;
 use std::rc::Rc;
 
-use fence_core::allowfile;
 use fence_core::rule::Entry;
-
 use saphyr_parser::Marker;
 
-use super::{EditError, Item, spell};
+use super::{Addition, EditError, spell};
+use crate::rules::{RuleList, Source};
 use crate::yaml::{self, Node, Value};
 
 const SECTION: &str = "network";
-/// Each list, and what its entries are read as having before them.
-const LISTS: [(&str, &str); 3] = [("presets", "preset:"), ("allow", ""), ("deny", "!")];
 /// For a file that shows no indent of its own.
 const STEP: usize = 2;
 
@@ -39,36 +36,30 @@ fn scalar(text: &str) -> Node {
 pub fn entries(text: &str) -> Result<Vec<Entry>, EditError> {
     let root = parse(text)?;
     let mut entries = Vec::new();
-    for (key, prefix) in LISTS {
-        let Some((_, list)) = root.pair(SECTION).and_then(|(_, all)| all.pair(key)) else {
+    for list in RuleList::ALL {
+        let Some((_, node)) = root.pair(SECTION).and_then(|(_, all)| all.pair(list.key())) else {
             continue;
         };
-        let items = list.list().iter().chain([list]);
+        let items = node.list().iter().chain([node]);
         for text in items.filter(|it| !it.is_null()).filter_map(Node::text) {
-            for word in allowfile::split(text).unwrap_or_default() {
-                let bare = word.text.strip_prefix(prefix).unwrap_or(&word.text);
-                entries.extend(Entry::parse(&format!("{prefix}{bare}")));
-            }
+            entries.extend(list.entries(text).iter().flat_map(Source::parsed));
         }
     }
     Ok(entries)
 }
 
-pub fn add(text: &str, line_end: &str, items: &[&Item]) -> Result<String, EditError> {
+pub fn add(text: &str, line_end: &str, items: &[&Addition]) -> Result<String, EditError> {
     let mut text = text.to_owned();
-    for (key, prefix) in LISTS {
-        let list_of = |entry: &str| match entry {
-            _ if entry.starts_with('!') => "deny",
-            _ if entry.starts_with("preset:") => "presets",
-            _ => "allow",
-        };
-        let spelled = items.iter().map(|item| (spell(&item.entry), item));
+    for list in RuleList::ALL {
+        let spelled = items
+            .iter()
+            .map(|item| (spell(&item.entry), &*item.comment));
         let values: Vec<_> = spelled
-            .filter(|(entry, _)| list_of(entry) == key)
-            .map(|(entry, item)| (entry[prefix.len()..].to_owned(), item.comment.as_str()))
+            .filter(|(entry, _)| RuleList::of(entry) == list)
+            .map(|(entry, comment)| (entry[list.prefix().len()..].to_owned(), comment))
             .collect();
         if !values.is_empty() {
-            text = add_to(&text, line_end, key, &values)?;
+            text = add_to(&text, line_end, list.key(), &values)?;
         }
     }
     Ok(text)
@@ -84,33 +75,7 @@ fn add_to(
     let root = parse(text)?;
     let mut wanted = root.clone();
     extend(&mut wanted, &path, values)?;
-    let line_ends = text.match_indices(['\n', '\r']);
-    let line_ends = line_ends.filter(|(at, _)| !text[*at..].starts_with("\r\n"));
-    let mut editor = Editor {
-        text,
-        lines: [0]
-            .into_iter()
-            .chain(line_ends.map(|(at, _)| at + 1))
-            .collect(),
-        end,
-        values,
-        step: STEP,
-        json: false,
-    };
-    editor.json = editor.is_flow(&root);
-    let nested = root
-        .map()
-        .iter()
-        .filter(|_| !editor.json)
-        .find_map(|(key, inner)| {
-            let (first, _) = inner
-                .map()
-                .first()
-                .filter(|_| !editor.is_flow(inner) && !inner.is_alias)?;
-            let step = first.span.start.col().checked_sub(key.span.start.col());
-            step.filter(|&step| step > 0)
-        });
-    editor.step = nested.unwrap_or(STEP);
+    let editor = Editor::new(text, &root, end, values);
     let apply = |edit: Edit| {
         let mut new = text.to_owned();
         for (range, with) in edit.into_iter().rev() {
@@ -171,7 +136,33 @@ struct Editor<'a> {
     json: bool,
 }
 
-impl Editor<'_> {
+impl<'a> Editor<'a> {
+    fn new(text: &'a str, root: &Node, end: &'a str, values: &'a [(String, &'a str)]) -> Self {
+        let ends = text.match_indices(['\n', '\r']).map(|(at, _)| at);
+        let ends = ends.filter(|&at| !text[at..].starts_with("\r\n"));
+        let mut editor = Self {
+            text,
+            lines: [0].into_iter().chain(ends.map(|at| at + 1)).collect(),
+            end,
+            values,
+            step: STEP,
+            json: false,
+        };
+        editor.json = editor.is_flow(root);
+        if !editor.json {
+            let own = root.map().iter().find_map(|pair| editor.step_within(pair));
+            editor.step = own.unwrap_or(STEP);
+        }
+        editor
+    }
+
+    /// How far a section's keys are indented.
+    fn step_within(&self, (key, section): &(Node, Node)) -> Option<usize> {
+        let (first, _) = section.map().first()?;
+        let step = first.span.start.col().checked_sub(key.span.start.col())?;
+        (step > 0 && !self.is_flow(section) && !section.is_alias).then_some(step)
+    }
+
     /// The parser counts characters, and a splice needs bytes.
     fn offset(&self, marker: Marker) -> usize {
         let line = self.lines.get(marker.line().saturating_sub(1));
@@ -186,10 +177,8 @@ impl Editor<'_> {
 
     /// A scalar's text as it is written, or the opening of a list or a map.
     fn written(&self, node: &Node) -> &str {
-        (self
-            .text
-            .get(self.start_of(node)..self.offset(node.span.end)))
-        .unwrap_or_default()
+        let range = self.start_of(node)..self.offset(node.span.end);
+        self.text.get(range).unwrap_or_default()
     }
 
     /// Whether it is in brackets or braces.

@@ -6,7 +6,6 @@ mod grant_tests;
 mod tests;
 
 use std::collections::HashSet;
-use std::fs;
 use std::path::Path;
 
 use fence_core::policy::{Net, Options, Policy};
@@ -14,7 +13,7 @@ use fence_core::rule::Rule;
 
 use crate::failure::Failure;
 use crate::paths::{AGENTFILE, AI_SANDBOX_ALLOW, FENCE_ALLOW};
-use crate::problem::{Place, Problem, Remark, show};
+use crate::problem::{Place, Problem, Remark, require_none, show};
 use crate::rules::{Collector, Source, Sources, presets};
 use crate::settings::agentfile::{self, Origin};
 use crate::settings::{Layer, Settings};
@@ -51,6 +50,15 @@ pub struct Loaded {
 }
 
 impl Layers {
+    /// The user's defaults, and `project` as the files in `dir`.
+    pub fn with_defaults(project: Layer, dir: &Path) -> Self {
+        Self {
+            user: user(paths::config_dir().as_deref(), dir),
+            project,
+            ..Self::default()
+        }
+    }
+
     pub fn merged(&self) -> Settings {
         let mut all = Settings::default();
         for layer in [&self.user, &self.profile, &self.project, &self.flags] {
@@ -79,10 +87,7 @@ impl Layers {
             }
             remarks.extend_from_slice(&layer.warnings);
         }
-        let problems = collector.take_problems();
-        if !problems.is_empty() {
-            return Err(problems);
-        }
+        require_none(collector.take_problems())?;
         let first_allow = collector.rules.iter().position(|rule| !rule.is_deny());
         match (options.net, first_allow) {
             // What the rules would have opened no longer matters.
@@ -131,34 +136,25 @@ pub fn require_rules(policy: &Policy) -> Result<(), Failure> {
 pub fn user(dir: Option<&Path>, here: &Path) -> Layer {
     let mut layer = Layer::default();
     let Some(dir) = dir else { return layer };
-    let theirs = [
-        dir.parent().map(Path::to_owned),
-        paths::home().map(|home| home.join(".config")),
-    ];
-    let theirs = theirs
-        .into_iter()
-        .flatten()
-        .map(|config| config.join("ai-sandbox/allow"));
+    let configs = dir.parent().map(Path::to_owned).into_iter();
+    let configs = configs.chain(paths::home().map(|home| home.join(".config")));
+    let theirs = configs.map(|config| config.join("ai-sandbox/allow"));
     let mut allow_files: Vec<_> = theirs.chain([dir.join("allow")]).collect();
     allow_files.dedup();
     for path in allow_files {
         add_rules(&mut layer, &path, files::optional(&path));
     }
     let path = dir.join(USER_FILE);
-    match layer.ok(files::optional(&path)) {
-        Some(Some(bytes)) => {
-            let origin = Origin {
-                label: show(&path),
-                base: dir,
-                workspace_base: here,
-                confined_to: None,
-            };
-            agentfile::read(&bytes, &origin, &mut layer);
-        }
-        Some(None) => layer
-            .problems
-            .extend(misnamed(dir, "config", USER_FILE, "")),
-        None => {}
+    let origin = Origin {
+        label: show(&path),
+        base: dir,
+        workspace_base: here,
+        confined_to: None,
+    };
+    match files::optional(&path) {
+        Ok(Some(bytes)) => agentfile::read(&bytes, &origin, &mut layer),
+        Ok(None) => layer.problems.extend(misnamed(dir, USER_FILE, "")),
+        Err(problem) => layer.problems.push(problem),
     }
     layer
 }
@@ -206,24 +202,17 @@ pub fn project_part(dir: &Path, named: Option<&Path>, network_only: bool) -> Lay
         Some(_) if is_pipe => files::named(&path).map(Some),
         Some(_) => files::within(root, &path).map(Some),
     };
-    match layer.ok(found) {
-        Some(Some(bytes)) => {
-            let label = show(named.unwrap_or(AGENTFILE.as_ref()));
-            let origin = Origin {
-                label,
-                base,
-                workspace_base: base,
-                confined_to: Some(root),
-            };
-            agentfile::read(&bytes, &origin, &mut layer);
-        }
-        Some(None) => layer.problems.extend(misnamed(
-            dir,
-            AGENTFILE,
-            AGENTFILE,
-            ", name it with -c, or pass --no-config",
-        )),
-        None => {}
+    let origin = Origin {
+        label: show(named.unwrap_or(AGENTFILE.as_ref())),
+        base,
+        workspace_base: base,
+        confined_to: Some(root),
+    };
+    let other_fixes = ", name it with -c, or pass --no-config";
+    match found {
+        Ok(Some(bytes)) => agentfile::read(&bytes, &origin, &mut layer),
+        Ok(None) => layer.problems.extend(misnamed(dir, AGENTFILE, other_fixes)),
+        Err(problem) => layer.problems.push(problem),
     }
     layer
 }
@@ -233,24 +222,23 @@ fn add_rules(layer: &mut Layer, path: &Path, found: Result<Option<Vec<u8>>, Prob
     let Some(bytes) = found.transpose() else {
         return false;
     };
-    layer
-        .settings
-        .rules
-        .push(bytes.and_then(|bytes| Source::file(show(path), &bytes)));
+    let source = bytes.and_then(|bytes| Source::file(show(path), &bytes));
+    layer.settings.rules.push(source);
     true
 }
 
 /// To run without a file that its author thinks is read would lose its restrictions unseen.
-fn misnamed(dir: &Path, stem: &str, right: &str, other_fixes: &str) -> Option<Problem> {
-    let entries = fs::read_dir(dir).ok()?.flatten().take(MAX_ENTRIES);
-    let mut near = entries.filter(|entry| {
-        let name = entry.file_name().to_string_lossy().to_lowercase();
-        let ending = name
-            .trim_start_matches('.')
-            .strip_prefix(&stem.to_lowercase());
-        ending.is_some_and(|ending| ENDINGS.contains(&ending)) && !entry.path().is_dir()
-    });
+fn misnamed(dir: &Path, right: &str, other_fixes: &str) -> Option<Problem> {
+    let stem = right.trim_end_matches(".yaml").to_lowercase();
+    let near = files::list(dir, MAX_ENTRIES).into_iter().find(|path| {
+        let name = path
+            .file_name()
+            .unwrap_or_default()
+            .to_string_lossy()
+            .to_lowercase();
+        let ending = name.trim_start_matches('.').strip_prefix(&stem);
+        ending.is_some_and(|ending| ENDINGS.contains(&ending)) && !path.is_dir()
+    })?;
     let cause = format!("fence reads only a file called {right}");
-    let problem = Problem::new(cause, format!("rename it{other_fixes}"));
-    Some(problem.at(Place::File(show(&near.next()?.path()))))
+    Some(Problem::new(cause, format!("rename it{other_fixes}")).in_file(&near))
 }

@@ -14,12 +14,9 @@ const SPARSE: &str = "sparse+";
 
 /// `text` may name variables as `${NAME}`, which `expanded` has filled in.
 pub fn parse(text: &str, expanded: &str) -> Option<Address> {
-    let prefix = if expanded.starts_with(SPARSE) {
-        SPARSE
-    } else {
-        ""
-    };
-    let mut url = Url::parse(&expanded[prefix.len()..]).ok()?;
+    let bare = expanded.strip_prefix(SPARSE).unwrap_or(expanded);
+    let prefix = &expanded[..expanded.len() - bare.len()];
+    let mut url = Url::parse(bare).ok()?;
     // A password with a bare `/`, `?` or `#` in it would be taken for a port and a path.
     let after_host = &url[url::Position::BeforePath..];
     if !matches!(url.scheme(), "http" | "https") || after_host.replace("/@", "/").contains('@') {

@@ -4,13 +4,12 @@ use std::cell::RefCell;
 use std::collections::{BTreeMap, BTreeSet};
 use std::ffi::OsStr;
 use std::fs::File;
-use std::io::Read;
 use std::os::unix::ffi::OsStrExt;
-use std::os::unix::fs::{MetadataExt, OpenOptionsExt};
+use std::os::unix::fs::OpenOptionsExt;
 use std::path::{Path, PathBuf};
 
 use crate::paths::{self, Route};
-use crate::trust;
+use crate::{files, trust};
 
 /// Of a client's configuration file, or a CA bundle.
 const MAX_FILE: u64 = 4 << 20;
@@ -66,10 +65,7 @@ impl Host {
             self.writable.iter().any(|dir| place.starts_with(dir))
                 || trust::once_writable_around(place).is_some()
         };
-        path.is_absolute()
-            && Route::to(path).is_ok_and(|route| {
-                !writable(&route.end) && !route.links.iter().any(|link| writable(&link.at))
-            })
+        path.is_absolute() && Route::to(path).is_ok_and(|route| !route.steps().any(writable))
     }
 
     pub fn read(&self, path: &Path) -> Option<String> {
@@ -77,11 +73,8 @@ impl Host {
             self.passed_over.borrow_mut().insert(path.to_owned());
             return None;
         }
-        Some(
-            fence_core::encoding::decode(&start_of(path, MAX_FILE)?)
-                .ok()?
-                .into_owned(),
-        )
+        let bytes = start_of(path, MAX_FILE)?;
+        Some(fence_core::encoding::decode(&bytes).ok()?.into_owned())
     }
 
     /// The text of those that are there.
@@ -96,25 +89,17 @@ impl Host {
             self.is_sound(&program) && interpreter(&program).is_none_or(|it| self.is_sound(&it))
         };
         // The caller's own, whatever the sandbox's is set to.
-        std::env::split_paths(&std::env::var_os("PATH").unwrap_or_default())
-            .filter(|dir| self.is_sound(dir))
-            .filter(|dir| programs.iter().all(|name| sound(dir.join(name))))
-            .collect()
+        let mut dirs = paths::search_path();
+        dirs.retain(|dir| self.is_sound(dir) && programs.iter().all(|it| sound(dir.join(it))));
+        dirs
     }
-}
-
-pub fn is_program(path: &Path) -> bool {
-    path.metadata()
-        .is_ok_and(|it| it.is_file() && it.mode() & 0o111 != 0)
 }
 
 fn start_of(path: &Path, limit: u64) -> Option<Vec<u8>> {
     path.is_file().then_some(())?;
     let mut options = File::options();
     let file = options.read(true).custom_flags(libc::O_NONBLOCK).open(path);
-    let mut bytes = Vec::new();
-    file.ok()?.take(limit).read_to_end(&mut bytes).ok()?;
-    Some(bytes)
+    files::read_up_to(file.ok()?, limit).ok()
 }
 
 fn interpreter(script: &Path) -> Option<PathBuf> {

@@ -19,8 +19,14 @@ pub type Origins = BTreeMap<String, String>;
 
 pub struct Pin {
     pub text: String,
-    /// Each with its line.
-    pub rules: Vec<(Rule, usize)>,
+    /// Each rule, with the number of its line.
+    pub lines: Vec<(Rule, usize)>,
+}
+
+impl Pin {
+    pub fn rules(&self) -> impl Iterator<Item = Rule> {
+        self.lines.iter().map(|(rule, _)| rule.clone())
+    }
 }
 
 pub fn text(name: &str, sandbox: &str, origins: &Origins) -> String {
@@ -28,11 +34,9 @@ pub fn text(name: &str, sandbox: &str, origins: &Origins) -> String {
         "# fence-allow: {}\n# The preset {name}, as learned for {sandbox}.\n",
         allowfile::VERSION
     );
-    text.extend(
-        origins
-            .iter()
-            .map(|(rule, reason)| format!("{rule}  # {reason}\n")),
-    );
+    for (rule, reason) in origins {
+        text += &format!("{rule}  # {reason}\n");
+    }
     text
 }
 
@@ -53,8 +57,8 @@ pub fn read(path: &Path) -> Result<Option<Pin>, Failure> {
         Ok(rule) => Ok((rule, word.line)),
         Err(error) => Err(bad(&format_args!("line {}: {error}", word.line))),
     });
-    let rules = rules.collect::<Result<_, _>>()?;
-    Ok(Some(Pin { text, rules }))
+    let lines = rules.collect::<Result<_, _>>()?;
+    Ok(Some(Pin { text, lines }))
 }
 
 /// A reader sees all of the old file or all of the new.

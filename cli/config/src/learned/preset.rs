@@ -8,10 +8,9 @@ use sha2::{Digest, Sha256};
 
 use super::Learner;
 use super::clients::{self, Settings};
-use super::host::is_program;
 use super::pin::{self, Pin};
 use crate::failure::Failure;
-use crate::paths::{self, Route};
+use crate::paths::{self, is_program};
 use crate::spec::{BackendSpec, CaCert, ImageSource, Mount, TRUST_VARIABLES};
 
 const KEY_BYTES: usize = 12;
@@ -41,12 +40,9 @@ pub enum State {
 
 impl Learner {
     pub fn preset(&self, probe: &'static Probe) -> Result<Preset<'_>, Failure> {
-        let dir = paths::config_dir().and_then(|dir| Route::to(&dir.join("presets")).ok());
-        let dir = dir.map(|route| route.end).ok_or_else(|| {
-            Failure::config(
-                "there is nowhere to keep a learned preset\nset HOME or XDG_CONFIG_HOME",
-            )
-        })?;
+        let nowhere = "there is nowhere to keep a learned preset\nset HOME or XDG_CONFIG_HOME";
+        let dir = paths::config_dir().and_then(|dir| paths::real(&dir.join("presets")).ok());
+        let dir = dir.ok_or_else(|| Failure::config(nowhere))?;
         let settings = clients::read(probe.name, &self.host);
         let search_path = self
             .host
@@ -74,16 +70,16 @@ impl Learner {
 }
 
 impl Preset<'_> {
-    /// The clients' variables. Beside `--ca-cert`, a client's own bundle joins `authorities`
+    /// The clients' variables. Beside `--ca-cert`, a client's own bundle joins `ca_certs`
     /// instead, since its variable would shut the other out.
-    pub fn variables(&self, authorities: &mut Vec<CaCert>) -> Vec<(&String, &String)> {
+    pub fn variables(&self, ca_certs: &mut Vec<CaCert>) -> Vec<(&String, &String)> {
         let mut variables: Vec<_> = self.settings.variables.iter().collect();
-        if !authorities.is_empty() {
+        if !ca_certs.is_empty() {
             variables.retain(|(name, value)| {
                 let is_bundle =
                     TRUST_VARIABLES.contains(&name.as_str()) || name.ends_with("cafile");
                 let pem = self.settings.files.get(*value).filter(|_| is_bundle);
-                authorities.extend(pem.map(|pem| CaCert {
+                ca_certs.extend(pem.map(|pem| CaCert {
                     path: value.into(),
                     pem: pem.clone(),
                 }));
@@ -95,7 +91,7 @@ impl Preset<'_> {
 
     pub fn state(&self) -> Result<State, Failure> {
         Ok(match pin::read(&self.path)? {
-            Some(pin) if !pin.rules.is_empty() => State::Pinned(pin),
+            Some(pin) if !pin.lines.is_empty() => State::Pinned(pin),
             None if self.may_have_client => State::Unlearned,
             _ => State::NoClient,
         })
@@ -123,11 +119,8 @@ impl Preset<'_> {
     }
 
     pub fn no_client(&self) -> String {
-        let clients = self
-            .probe
-            .clients
-            .iter()
-            .filter(|it| !INTERPRETERS.contains(it));
+        let mut clients = self.probe.clients.to_vec();
+        clients.retain(|it| !INTERPRETERS.contains(it));
         // An image is known by its name, which may since have moved to another.
         let hint = match self.learner.backend {
             BackendSpec::Native => "",
@@ -137,7 +130,7 @@ impl Preset<'_> {
             "the preset {} adds nothing, since {} has no {}{hint}",
             self.probe.name,
             self.sandbox(),
-            clients.copied().collect::<Vec<_>>().join(" or ")
+            clients.join(" or ")
         )
     }
 

@@ -4,6 +4,7 @@
 //! values are. So an excerpt has only the line's key and the part that is marked.
 
 use std::fmt;
+use std::ops::Range;
 use std::sync::Arc;
 
 use annotate_snippets::{AnnotationKind, Group, Level, Renderer, Snippet};
@@ -21,9 +22,8 @@ pub struct Excerpt(Arc<Parts>);
 #[derive(Debug, PartialEq, Eq)]
 struct Parts {
     line: usize,
-    before: String,
-    marked: String,
-    after: &'static str,
+    text: String,
+    marked: Range<usize>,
 }
 
 impl Excerpt {
@@ -61,36 +61,23 @@ impl Excerpt {
             .chars()
             .take(MAX_QUOTED)
             .collect();
-        Self(Arc::new(Parts {
-            line,
-            before: before.replace('\t', "    "),
-            after: match rest[end..].trim() {
-                _ if marked.is_empty() => "",
-                "" => "",
-                ":" => ":",
-                "]" => "]",
-                more if more.starts_with(':') => ": ...",
-                _ => " ...",
-            },
-            marked: if marked.is_empty() {
-                HIDDEN.to_owned()
-            } else {
-                printable(marked)
-            },
-        }))
+        let (marked, after) = match rest[end..].trim() {
+            _ if marked.is_empty() => (HIDDEN.to_owned(), ""),
+            whole @ ("" | ":" | "]") => (printable(marked), whole),
+            more if more.starts_with(':') => (printable(marked), ": ..."),
+            _ => (printable(marked), " ..."),
+        };
+        let before = before.replace('\t', "    ");
+        let text = format!("{before}{marked}{after}");
+        let marked = before.len()..before.len() + marked.len();
+        Self(Arc::new(Parts { line, text, marked }))
     }
 }
 
 impl fmt::Display for Excerpt {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let Parts {
-            line,
-            before,
-            marked,
-            after,
-        } = &*self.0;
-        let text = format!("{before}{marked}{after}");
-        let mark = AnnotationKind::Primary.span(before.len()..before.len() + marked.len());
+        let Parts { line, text, marked } = &*self.0;
+        let mark = AnnotationKind::Primary.span(marked.clone());
         let snippet = Snippet::source(text).line_start(*line).annotation(mark);
         f.write_str(&Renderer::plain().render(&[Group::with_level(Level::ERROR).element(snippet)]))
     }

@@ -3,10 +3,10 @@
 mod excerpt;
 
 use std::fmt;
-use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 use std::sync::Arc;
 
+use fence_core::allowfile::FileError;
 pub use fence_core::rule::Remark;
 use fence_core::text::printable;
 
@@ -75,6 +75,10 @@ impl Problem {
         Self { place, ..self }
     }
 
+    pub fn in_file(self, path: &Path) -> Self {
+        self.at(Place::File(show(path)))
+    }
+
     /// Names the key whose value is wrong.
     pub(crate) fn about(self, key: &str) -> Self {
         let cause = format!("{key}: {}", self.cause);
@@ -112,6 +116,17 @@ impl fmt::Display for Problem {
     }
 }
 
+impl From<FileError> for Problem {
+    fn from(error: FileError) -> Self {
+        Self::new(error, error.fix())
+    }
+}
+
+/// Fails if there are any.
+pub(crate) fn require_none(problems: Vec<Problem>) -> Result<(), Vec<Problem>> {
+    problems.is_empty().then_some(()).ok_or(problems)
+}
+
 impl From<Vec<Problem>> for Failure {
     fn from(problems: Vec<Problem>) -> Self {
         let lines: Vec<_> = problems.iter().map(Problem::to_string).collect();
@@ -119,6 +134,15 @@ impl From<Vec<Problem>> for Failure {
             cause: lines.join("\n"),
             ..Self::config("")
         }
+    }
+}
+
+/// The first `most` items, and a count of the rest.
+pub fn first_few(items: &[impl ToString], most: usize) -> String {
+    let first = Vec::from_iter(items.iter().take(most).map(ToString::to_string)).join(", ");
+    match items.len().saturating_sub(most) {
+        0 => first,
+        more => format!("{first} and {more} more"),
     }
 }
 
@@ -133,8 +157,9 @@ pub fn nearest<'a>(word: &str, known: impl IntoIterator<Item = &'a str>) -> Opti
     (distance <= word.len().div_ceil(3)).then_some(near)
 }
 
+/// As `paths::shown`, for a `Place`.
 pub fn show(path: &Path) -> Arc<str> {
-    printable(path.as_os_str().as_bytes()).into()
+    crate::paths::shown(path).into()
 }
 
 /// A pasted URL may hold a token, and our messages end up in CI logs.

@@ -36,14 +36,8 @@ pub fn argv(
     }
     let replaced = request.exec || mode == Mode::Trace && !request.words.is_empty();
     if let Some(command) = settings.command.as_ref().filter(|_| !replaced) {
-        said.extend(
-            request
-                .agent_flags
-                .warnings
-                .iter()
-                .cloned()
-                .map(Remark::Warning),
-        );
+        let warnings = request.agent_flags.warnings.iter().cloned();
+        said.extend(warnings.map(Remark::Warning));
         let agent = command.iter().chain(settings.args.iter().flatten());
         return Ok(agent.map(OsString::from).chain(words).collect());
     }

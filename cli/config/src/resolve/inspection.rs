@@ -4,29 +4,20 @@ use std::ffi::{OsStr, OsString};
 use std::os::unix::ffi::{OsStrExt, OsStringExt};
 
 use fence_core::policy::{Net, Policy};
-use fence_core::rule::Host;
+use fence_core::rule::{Host, Rule};
 use fence_core::secret::{Binding, Secret};
 
 use super::Mode;
-use crate::problem::{Place, Problem, Remark};
+use crate::problem::{Place, Problem, Remark, require_none};
 use crate::settings::{Settings, Variable, shown_name};
 use crate::spec::{RunSpec, Variables};
 
 /// A shorter value turns up by chance, so it is not looked for.
-const MIN_DISTINCT: usize = 8;
+pub const MIN_DISTINCT: usize = 8;
 const MAX_PROBLEMS: usize = 20;
 
 /// `origins` has a place for each of the policy's rules.
 pub fn check(policy: &Policy, origins: &[Place], mode: Mode) -> Result<(), Vec<Problem>> {
-    let conflicts = policy
-        .rules()
-        .iter()
-        .zip(origins)
-        .filter_map(|(rule, place)| {
-            let conflict = policy.conflict(rule)?;
-            let problem = Problem::new(conflict.cause, conflict.fix);
-            Some(problem.quoting(&rule.to_string()).at(place.clone()))
-        });
     let options = policy.options();
     let unchecked = match options.net {
         _ if mode == Mode::Trace => None,
@@ -34,31 +25,32 @@ pub fn check(policy: &Policy, origins: &[Place], mode: Mode) -> Result<(), Vec<P
         Net::Allow if !options.gate => Some("--no-gate"),
         _ => None,
     };
-    let whole = unchecked
-        .zip(policy.inspected().first())
-        .map(|(flag, host)| {
-            let cause =
-                format!("{flag} reads no name, so it would reach {host} without inspection");
-            Problem::new(cause, "drop it, or drop --inspect and --secret")
-        });
-    let problems: Vec<_> = whole
-        .into_iter()
-        .chain(conflicts)
-        .take(MAX_PROBLEMS)
-        .collect();
-    problems.is_empty().then_some(()).ok_or(problems)
+    let mut problems = Vec::new();
+    if let (Some(flag), Some(host)) = (unchecked, policy.inspected().first()) {
+        let cause = format!("{flag} reads no name, so it would reach {host} without inspection");
+        problems.push(Problem::new(
+            cause,
+            "drop it, or drop --inspect and --secret",
+        ));
+    }
+    for (rule, place) in policy.rules().iter().zip(origins) {
+        if let Some(conflict) = policy.conflict(rule) {
+            let problem = Problem::new(conflict.cause, conflict.fix);
+            problems.push(problem.quoting(&rule.to_string()).at(place.clone()));
+        }
+    }
+    problems.truncate(MAX_PROBLEMS);
+    require_none(problems)
 }
 
 /// Whether such a rule covers an inspected host shows only when the host is looked up.
 pub fn address_warning(policy: &Policy) -> Option<Remark> {
-    let mut rules = policy
-        .rules()
-        .iter()
-        .filter(|rule| matches!(rule.host(), Host::Net(_)) && !rule.is_deny());
-    rules.find_map(|rule| {
+    let opens_addresses = |rule: &&Rule| matches!(rule.host(), Host::Net(_)) && !rule.is_deny();
+    policy.rules().iter().filter(opens_addresses).find_map(|rule| {
         let mut hosts = policy.inspected().iter();
         let host = hosts.find(|host| rule.ports().is_none_or(|it| it.contains(host.port)))?;
-        Some(Remark::Warning(format!("if {rule} covers an address of {host}, a program that hard-codes it goes uninspected, and without any secret"
+        Some(Remark::Warning(format!(
+            "if {rule} covers an address of {host}, a program that hard-codes it goes uninspected, and without any secret"
         )))
     })
 }
@@ -70,13 +62,7 @@ pub fn take_secrets(
     mode: Mode,
     said: &mut Vec<Remark>,
 ) -> Result<(), Vec<Problem>> {
-    let RunSpec {
-        settings,
-        env,
-        argv,
-        secrets,
-        ..
-    } = spec;
+    let (settings, env, secrets) = (&spec.settings, &mut spec.env, &mut spec.secrets);
     let (mut problems, mut warnings) = (Vec::new(), Vec::new());
     for (binding, place) in &settings.secrets {
         let name = shown_name(binding.variable.as_ref());
@@ -90,7 +76,12 @@ pub fn take_secrets(
         };
         match secret {
             Err(cause) => problems.push(problem(cause, "export the key alone, or use --env-file")),
-            Ok(secret) if argv.iter().any(|word| without(word, &secret).is_some()) => {
+            Ok(secret)
+                if spec
+                    .argv
+                    .iter()
+                    .any(|word| without(word, &secret).is_some()) =>
+            {
                 let fix = "quote its $ with ', so that the sandbox's shell expands it";
                 problems.push(problem("has its value in the command line", fix));
             }
@@ -122,7 +113,7 @@ pub fn take_secrets(
     }
     warnings.dedup();
     said.append(&mut warnings);
-    problems.is_empty().then_some(()).ok_or(problems)
+    require_none(problems)
 }
 
 /// Never one that a project's file spells out: a clone could put its own account's key there.

@@ -8,9 +8,9 @@ use fence_core::rule::Rule;
 
 use super::{Mode, Resolved};
 use crate::failure::Failure;
-use crate::layers::{self, Layers, Loaded};
+use crate::layers::{Layers, Loaded};
 use crate::learned::{self, Learner, Preset, State};
-use crate::paths::{self, holds_home};
+use crate::paths::holds_home;
 use crate::problem::{Place, Remark, show};
 use crate::settings::Layer;
 use crate::spec::{BackendSpec, Network, RunSpec};
@@ -18,12 +18,7 @@ use crate::trust::{Grant, Grants, Reach};
 
 /// What `project` would grant as the files in `dir`.
 pub fn grants_of(project: Layer, dir: &Path) -> Result<Grants, Failure> {
-    let user = layers::user(paths::config_dir().as_deref(), dir);
-    let layers = Layers {
-        user,
-        project,
-        ..Layers::default()
-    };
+    let layers = Layers::with_defaults(project, dir);
     Ok(all_grants(&layers, &super::load(&layers)?, dir))
 }
 
@@ -109,7 +104,7 @@ pub fn add(
                 learned::unlearned(name)
             }
             State::Pinned(pin) => {
-                for (rule, line) in pin.rules {
+                for (rule, line) in pin.lines {
                     let rule = if wanted.deny { rule.into_deny() } else { rule };
                     if seen.insert(rule.clone()) {
                         rules.push(rule);

@@ -21,7 +21,7 @@ use std::time::Duration;
 use fence_core::policy::{Net, Options, Policy};
 
 pub use self::command::AgentFlags;
-pub use self::inspection::holds_secret;
+pub use self::inspection::{MIN_DISTINCT, holds_secret};
 pub use self::learning::{grants_of, grants_of_rules};
 use crate::failure::Failure;
 use crate::layers::{self, Layers, Loaded, require_rules};
@@ -176,30 +176,23 @@ impl Draft {
     }
 
     /// Call it only once `question` has been answered.
-    pub fn finish(self, said: &mut Vec<Remark>) -> Result<Resolved, Failure> {
-        let Self {
-            mut resolved,
-            layers,
-            workspace,
-            mut notes,
-        } = self;
-        let (spec, mode) = (&mut resolved.spec, resolved.mode);
-        sandbox::refuse_planted_links(&layers, &workspace)?;
-        notes.extend(sandbox::changeable_rules(
-            &layers.flags.settings,
-            &spec.settings,
-            &workspace,
-        ));
-        said.extend(notes.into_iter().filter(|_| !spec.quiet));
-        spec.env = variables::resolve(&spec.settings, &workspace, mode, said)?;
+    pub fn finish(mut self, said: &mut Vec<Remark>) -> Result<Resolved, Failure> {
+        let (layers, workspace) = (&self.layers, &self.workspace);
+        let (spec, mode) = (&mut self.resolved.spec, self.resolved.mode);
+        sandbox::refuse_planted_links(layers, workspace)?;
+        if !spec.quiet {
+            said.append(&mut self.notes);
+            said.extend(sandbox::changeable_rules(&layers.flags.settings, spec));
+        }
+        spec.env = variables::resolve(&spec.settings, workspace, mode, said)?;
         inspection::take_secrets(spec, &layers.project.settings, mode, said)?;
         said.extend(inspection::address_warning(&spec.policy));
-        let mounts = spec.settings.mounts.iter().map(|asked| asked.mount.clone());
-        said.extend(profiles::mount_warnings(&Vec::from_iter(mounts)));
+        let mounts = spec.settings.mounts.iter();
+        said.extend(mounts.filter_map(|asked| profiles::mount_warning(&asked.mount)));
         if mode != Mode::Look {
             said.extend(warnings::open_network(&spec.policy));
         }
-        Ok(resolved)
+        Ok(self.resolved)
     }
 }
 
@@ -233,25 +226,28 @@ impl Resolved {
         self.spec.env.clear();
         Ok(())
     }
-}
 
-/// The project's own policy, with no word of the user's or the flags'.
-pub fn own_policy(
-    project: &Path,
-    config: Option<&Path>,
-    learner: &Learner,
-) -> Result<Policy, Failure> {
-    let loaded = load(&Layers {
-        project: layers::project(project, config),
-        ..Layers::default()
-    })?;
-    let mut rules = loaded.policy.rules().to_vec();
-    for wanted in loaded.learned.iter().filter(|it| !it.deny && !it.replaced) {
-        if let State::Pinned(pin) = learner.preset(wanted.probe)?.state()? {
-            rules.extend(pin.rules.into_iter().map(|(rule, _)| rule));
+    /// The project's own policy, with no rule of the user's or the flags'.
+    pub fn own_policy(&self) -> Result<Policy, Failure> {
+        let loaded = load(&Layers {
+            project: layers::project(&self.spec.project, self.request.config.as_deref()),
+            ..Layers::default()
+        })?;
+        let mut rules = loaded.policy.rules().to_vec();
+        for wanted in loaded.learned.iter().filter(|it| !it.deny && !it.replaced) {
+            if let State::Pinned(pin) = self.learner.preset(wanted.probe)?.state()? {
+                rules.extend(pin.rules());
+            }
         }
+        let options = Options {
+            allow_private: self.spec.settings.allow_private(),
+            ..Options::default()
+        };
+        // Whoever passes --inspect wants rules for that host's requests, even if the project takes them all.
+        let mut inspected = loaded.policy.inspected().to_vec();
+        inspected.retain(|host| !self.request.flags.settings.inspect.contains(host));
+        Ok(Policy::new(rules, options).inspecting(inspected))
     }
-    Ok(loaded.policy.with_rules(rules))
 }
 
 /// How long a question waits, if questions are asked.

@@ -6,10 +6,11 @@ use std::path::{Path, PathBuf};
 use crate::failure::Failure;
 use crate::layers::Layers;
 use crate::paths::{Route, holds_home, shown};
-use crate::problem::{Problem, Remark};
+use crate::problem::{Problem, Remark, require_none};
+use crate::rules::Source;
 use crate::settings::Settings;
 use crate::spec::{
-    BackendSpec, ContainerSpec, EngineKind, Files, ImageSource, Network, Recipe, Workspace,
+    BackendSpec, ContainerSpec, EngineKind, Files, ImageSource, Network, Recipe, RunSpec, Workspace,
 };
 use crate::values::BackendChoice;
 use crate::{locate, profiles};
@@ -88,18 +89,13 @@ fn distinct(items: &[String]) -> Vec<String> {
 
 /// Why nobody would mean to share this directory just by standing in it.
 fn too_much_in(dir: &Path) -> Option<&'static str> {
-    let runtime = std::env::var_os("XDG_RUNTIME_DIR").map(PathBuf::from);
-    let mut common = ["/tmp", "/var/tmp", "/run", "/dev/shm"]
-        .map(PathBuf::from)
-        .into_iter()
-        .chain(runtime);
     if holds_home(dir) {
-        Some("your whole home")
-    } else {
-        common
-            .any(|common| common.starts_with(dir))
-            .then_some("other programs' sockets and temporary files")
+        return Some("your whole home");
     }
+    let mut common = Vec::from(["/tmp", "/var/tmp", "/run", "/dev/shm"].map(PathBuf::from));
+    common.extend(std::env::var_os("XDG_RUNTIME_DIR").map(PathBuf::from));
+    let holds_one = common.iter().any(|common| common.starts_with(dir));
+    holds_one.then_some("other programs' sockets and temporary files")
 }
 
 /// A project's file may name it too, since that needs trust.
@@ -141,35 +137,22 @@ pub fn refuse_planted_links(layers: &Layers, workspace: &Path) -> Result<(), Vec
         );
         Some(Problem::new(cause, "if you mean that path, name it itself").at(asked.place.clone()))
     });
-    let problems: Vec<_> = planted.collect();
-    if problems.is_empty() {
-        Ok(())
-    } else {
-        Err(problems)
-    }
+    require_none(planted.collect())
 }
 
 /// A file that a flag names needs no trust, so a change to it would go unasked.
-pub fn changeable_rules(flags: &Settings, settings: &Settings, workspace: &Path) -> Vec<Remark> {
-    let shared = settings.has_workspace() && settings.writable();
-    let is_inside = |file: &&PathBuf| {
-        file.canonicalize()
-            .is_ok_and(|it| shared && it.starts_with(workspace))
+pub fn changeable_rules(flags: &Settings, spec: &RunSpec) -> Vec<Remark> {
+    let writable = spec.files.workspace.as_ref().filter(|it| it.writable);
+    let note = |source: &Source| {
+        let (file, workspace) = (source.path.as_ref()?, &writable?.path);
+        file.canonicalize().ok()?.starts_with(workspace).then(|| {
+            Remark::Note(format!(
+                "the command can change {} for the next run; a change to .fence/allow would need your trust",
+                shown(file)
+            ))
+        })
     };
-    let note = |file: &PathBuf| {
-        Remark::Note(format!(
-            "the command can change {} for the next run; a change to .fence/allow would need your trust",
-            shown(file)
-        ))
-    };
-    flags
-        .rules
-        .iter()
-        .flatten()
-        .filter_map(|source| source.path.as_ref())
-        .filter(is_inside)
-        .map(note)
-        .collect()
+    flags.rules.iter().flatten().filter_map(note).collect()
 }
 
 /// The first link on the way to `path` that the sandbox could have made.
@@ -180,11 +163,7 @@ pub fn link_in(workspace: &Path, path: &Path) -> Option<PathBuf> {
 }
 
 pub fn files(settings: &Settings, workspace: &Path) -> Files {
-    let mut mounts = settings
-        .profile
-        .as_deref()
-        .map(profiles::login_mounts)
-        .unwrap_or_default();
+    let mut mounts = Vec::from_iter(settings.profile.as_deref().and_then(profiles::login_mount));
     for asked in &settings.mounts {
         mounts.retain(|earlier| earlier.target != asked.mount.target);
         mounts.push(asked.mount.clone());

@@ -2,6 +2,8 @@
 
 use fence_core::policy::{Net, Policy};
 
+use crate::problem::first_few;
+
 pub fn policy(policy: &Policy, sources: &[String]) -> String {
     const SHOWN: usize = 3;
     let options = policy.options();
@@ -14,16 +16,7 @@ pub fn policy(policy: &Policy, sources: &[String]) -> String {
             format!("allowing {inspected}")
         }
         Net::Allow if allows.is_empty() => "allowing nothing".to_owned(),
-        Net::Allow => {
-            let first: Vec<_> = allows.iter().take(SHOWN).map(ToString::to_string).collect();
-            let more = allows.len().saturating_sub(SHOWN);
-            let more = if more > 0 {
-                &format!(" and {more} more")
-            } else {
-                ""
-            };
-            format!("allowing {}{more}", first.join(", "))
-        }
+        Net::Allow => format!("allowing {}", first_few(&allows, SHOWN)),
     };
     if !denies.is_empty() {
         line += &format!(", denying {}", denies.len());

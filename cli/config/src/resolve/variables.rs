@@ -6,8 +6,8 @@ use std::path::Path;
 
 use super::Mode;
 use super::sandbox::link_in;
-use crate::paths::{Route, holds_home};
-use crate::problem::{Problem, Remark, show};
+use crate::paths::{self, holds_home};
+use crate::problem::{Problem, Remark, require_none, show};
 use crate::settings::{Settings, Unset, Variable, shown_name};
 use crate::spec::Variables;
 use crate::values::{ProxyChoice, is_proxy_variable};
@@ -30,9 +30,9 @@ pub fn resolve(
     for variable in &settings.env {
         match variable {
             Variable::Pass { name, .. } if is_kept_out(name) => {
-                said.extend(std::env::var_os(name).map(|_| Remark::Note(format!("{} is not passed, since fence itself goes through the proxy; --proxy none passes it",
-                    shown_name(name)
-                ))))
+                let why = "since fence itself goes through the proxy; --proxy none passes it";
+                let note = Remark::Note(format!("{} is not passed, {why}", shown_name(name)));
+                said.extend(std::env::var_os(name).map(|_| note));
             }
             Variable::Set(name, value) => drop(all.insert(name.clone(), value.clone())),
             Variable::Pass { name, unset, place } => match std::env::var_os(name) {
@@ -42,16 +42,16 @@ pub fn resolve(
             Variable::Glob(glob) => {
                 let glob = glob.compile_matcher();
                 all.extend(std::env::vars_os().filter(|(name, _)| {
-                    glob.is_match(name) && !is_kept_out(name) && !SANDBOXS_OWN.iter().any(|own| name == own)
+                    glob.is_match(name)
+                        && !is_kept_out(name)
+                        && !SANDBOXS_OWN.iter().any(|own| name == own)
                 }));
             }
             Variable::File { path, named } => match read(path, *named, workspace) {
                 Ok(variables) => {
-                    all.extend(
-                        variables
-                            .into_iter()
-                            .map(|(name, value)| (name.into(), value.into())),
-                    );
+                    for (name, value) in variables {
+                        all.insert(name.into(), value.into());
+                    }
                     said.extend(exposed(path));
                 }
                 Err(found) => problems.extend(found),
@@ -76,17 +76,13 @@ pub fn resolve(
             Unset::Warning | Unset::Fine => {}
         }
     }
-    if problems.is_empty() {
-        Ok(all)
-    } else {
-        Err(problems)
-    }
+    require_none(problems).map(|()| all)
 }
 
 /// In the workspace, an earlier run may have left a FIFO, or a link to the user's keys.
 fn read(path: &Path, named: bool, workspace: &Path) -> Result<Vec<(String, String)>, Vec<Problem>> {
-    let ends_inside = !holds_home(workspace)
-        && Route::to(path).is_ok_and(|route| route.end.starts_with(workspace));
+    let ends_inside =
+        !holds_home(workspace) && paths::real(path).is_ok_and(|end| end.starts_with(workspace));
     let bytes = match named {
         _ if ends_inside || link_in(workspace, path).is_some() => files::within(workspace, path),
         true => files::named(path),

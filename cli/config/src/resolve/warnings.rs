@@ -10,7 +10,7 @@ use fence_core::rule::{Host, Rule};
 use super::Request;
 use crate::paths::{self, shown};
 use crate::problem::Remark;
-use crate::spec::{RunSpec, Seccomp, Settings};
+use crate::spec::{RunSpec, Seccomp};
 
 /// Servers that run programs on the host for their clients, by their sockets' paths in a runtime directory.
 const SERVERS: [(&str, &str); 15] = [
@@ -48,30 +48,21 @@ const ADDRESSES: [(&str, &str, &str); 5] = [
 ];
 
 pub fn of(spec: &RunSpec) -> Vec<String> {
-    let files = &spec.files;
-    let shares = (files.mounts.iter().map(|it| &*it.source))
-        .chain(files.workspace.iter().map(|it| &*it.path));
-    let shares: Vec<_> = shares.collect();
-    let unredacted = files.workspace.is_none()
-        && !files.redact.is_empty()
-        && (shares.iter()).any(|it| it.starts_with(&spec.project) || spec.project.starts_with(it));
-    let unredacted = unredacted.then(|| {
-        "`redact` hides only the workspace's files, and this run has no workspace, so its mounts hide nothing".to_owned()
-    });
-    (hardening(&spec.settings)
-        .chain(sockets(&shares))
-        .chain(unredacted))
-    .collect()
-}
-
-fn hardening(settings: &Settings) -> impl Iterator<Item = String> {
-    let gains = (!settings.no_new_privileges()).then_some(
-        "no_new_privileges is off, so in a container a set-uid program makes the command root, and promise 6 does not hold",
-    );
-    let unfiltered = (settings.seccomp() == Seccomp::Unconfined).then_some(
-        "seccomp is unconfined, so the command may make any system call; promise 6 does not hold",
-    );
-    (gains.into_iter().chain(unfiltered)).map(str::to_owned)
+    let (files, mut warnings) = (&spec.files, Vec::new());
+    if !spec.settings.no_new_privileges() {
+        warnings.push("no_new_privileges is off, so in a container a set-uid program makes the command root, and promise 6 does not hold".to_owned());
+    }
+    if spec.settings.seccomp() == Seccomp::Unconfined {
+        warnings.push("seccomp is unconfined, so the command may make any system call; promise 6 does not hold".to_owned());
+    }
+    let mut shares = Vec::from_iter(files.mounts.iter().map(|it| &*it.source));
+    shares.extend(files.workspace.iter().map(|it| &*it.path));
+    warnings.extend(sockets(&shares));
+    let shows_project = |it: &&Path| it.starts_with(&spec.project) || spec.project.starts_with(it);
+    if files.workspace.is_none() && !files.redact.is_empty() && shares.iter().any(shows_project) {
+        warnings.push("`redact` hides only the workspace's files, and this run has no workspace, so its mounts hide nothing".to_owned());
+    }
+    warnings
 }
 
 /// It goes by names and usual places: nothing is connected to, and no share is searched.
@@ -87,26 +78,24 @@ fn sockets(shares: &[&Path]) -> BTreeSet<String> {
     for (path, server) in SERVERS.map(|(path, server)| (Path::new(path), server)) {
         candidates.extend(dirs.iter().map(|dir| (dir.join(path), server)));
         let name = path.file_name().unwrap_or_default();
-        let named = |it: &&Path| {
-            if it.ends_with(name) && !it.is_dir() {
-                it.to_path_buf()
+        for share in shares {
+            let is_it = share.ends_with(name) && !share.is_dir();
+            let place = if is_it {
+                share.into()
             } else {
-                it.join(name)
-            }
-        };
-        candidates.extend(shares.iter().map(|it| (named(it), server)));
+                share.join(name)
+            };
+            candidates.push((place, server));
+        }
     }
-    candidates.extend(ADDRESSES.iter().filter_map(|(variable, prefix, server)| {
-        let address = std::env::var(variable).ok()?;
-        Some((
-            address
-                .strip_prefix(prefix)?
-                .split([',', ';'])
-                .next()?
-                .into(),
-            *server,
-        ))
-    }));
+    for (variable, prefix, server) in ADDRESSES {
+        if let Some(rest) = std::env::var(variable)
+            .unwrap_or_default()
+            .strip_prefix(prefix)
+        {
+            candidates.extend(rest.split([',', ';']).next().map(|it| (it.into(), server)));
+        }
+    }
     let warning = |(path, server): (PathBuf, &str)| {
         let is_socket = path.metadata().ok()?.file_type().is_socket();
         let path = path.canonicalize().ok()?;
@@ -142,18 +131,16 @@ pub fn unused_agentfiles(request: &Request, here: &Path, workspace: &Path) -> BT
         .collect()
 }
 
-pub fn open_network(policy: &Policy) -> impl Iterator<Item = Remark> {
-    let is_full = policy.options().net == Net::Full;
-    let denies_a_name =
-        |rule: &Rule| rule.is_deny() && !matches!(rule.host(), Host::Net(_) | Host::Localhost);
-    let lines = [
-        is_full.then_some("--net full lets the command reach every host"),
-        (is_full && policy.rules().iter().any(denies_a_name)).then_some(
-            "under --net full a denied name only fails to resolve; its addresses stay open",
-        ),
-    ];
-    lines
-        .into_iter()
-        .flatten()
-        .map(|line| Remark::Warning(line.to_owned()))
+pub fn open_network(policy: &Policy) -> Vec<Remark> {
+    let is_name = |rule: &Rule| !matches!(rule.host(), Host::Net(_) | Host::Localhost);
+    let mut lines = Vec::new();
+    if policy.options().net == Net::Full {
+        lines.push("--net full lets the command reach every host");
+        if policy.rules().iter().any(|it| it.is_deny() && is_name(it)) {
+            lines.push(
+                "under --net full a denied name only fails to resolve; its addresses stay open",
+            );
+        }
+    }
+    Vec::from_iter(lines.into_iter().map(|line| Remark::Warning(line.into())))
 }

@@ -8,7 +8,7 @@ use fence_core::rule::{Entry, Remark, Rule};
 use fence_presets::probes;
 
 use super::presets::{self, Wanted};
-use super::sources::{self, Placed, Source};
+use super::sources::{Placed, Source};
 use crate::problem::{Excerpt, Place, Problem};
 
 type PlacedRules = Vec<(Rule, Place)>;
@@ -68,9 +68,8 @@ impl<'a> Collector<'a> {
                     self.preset(name, deny || bang, place, excerpt)
                 }
                 Err(error) => {
-                    let problem = Problem::new(error.cause, error.fix);
-                    self.problems
-                        .push(problem.quoting(&text).at(place).showing(excerpt));
+                    let problem = Problem::whole(error).quoting(&text);
+                    self.problems.push(problem.at(place).showing(excerpt));
                 }
             }
         }
@@ -95,7 +94,7 @@ impl<'a> Collector<'a> {
                         "a pinned preset holds only rules",
                         "name this preset in the project's policy",
                     ),
-                    Err(error) => Problem::new(error.cause, error.fix),
+                    Err(error) => Problem::whole(error),
                 };
                 self.problems.push(problem.quoting(&text).at(place));
             }
@@ -111,14 +110,9 @@ impl<'a> Collector<'a> {
     }
 
     pub fn take_remarks(&mut self) -> Vec<Remark> {
-        let mut lines = self
-            .warnings
-            .take(|n| Remark::Warning(format!("{n} more are not shown")));
-        lines.extend(
-            self.notes
-                .take(|n| Remark::Note(format!("{n} more are not shown"))),
-        );
-        lines
+        let rest = |count| format!("{count} more are not shown");
+        let warnings = self.warnings.take(|count| Remark::Warning(rest(count)));
+        [warnings, self.notes.take(|count| Remark::Note(rest(count)))].concat()
     }
 
     fn label(&mut self, label: &str) {
@@ -136,9 +130,8 @@ impl<'a> Collector<'a> {
         }
         if self.rules.len() == MAX_RULES {
             self.overflowed = true;
-            return self
-                .problems
-                .push(sources::refused(FileError::TooManyRules, place));
+            let problem = Problem::from(FileError::TooManyRules);
+            return self.problems.push(problem.at(place));
         }
         let about = |text| format!("{place}: {rule}: {text}");
         match rule.remark() {

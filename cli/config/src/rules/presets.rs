@@ -1,6 +1,5 @@
 //! Finds a preset by name: the user's file if there is one, or else the built-in one.
 
-use std::fs;
 use std::path::{Path, PathBuf};
 
 use fence_presets::probes::{self, Probe};
@@ -45,15 +44,13 @@ pub(super) fn pinned_by(source: &Source) -> Option<&'static str> {
 
 /// What fence itself keeps in the folder has a dot before its name, or an `@` in it.
 pub fn user_names(user_dir: &Path) -> Vec<String> {
-    let entries = fs::read_dir(user_dir.join("presets")).into_iter().flatten();
-    let files = entries.flatten().take(MAX_CANDIDATES);
-    let names = files.filter_map(|file| {
-        let file = file.file_name().into_string().ok()?;
-        Some(file.strip_suffix(EXTENSION).unwrap_or(&file).to_owned())
-    });
-    names
-        .filter(|name| !name.starts_with('.') && !name.contains('@'))
-        .collect()
+    let name = |path: &PathBuf| {
+        let file = path.file_name()?.to_str()?;
+        let is_users = !file.starts_with('.') && !file.contains('@');
+        is_users.then(|| file.strip_suffix(EXTENSION).unwrap_or(file).to_owned())
+    };
+    let files = files::list(&user_dir.join("presets"), MAX_CANDIDATES);
+    files.iter().filter_map(name).collect()
 }
 
 /// Nothing, for a learned preset that the user has not replaced.
@@ -82,10 +79,7 @@ pub fn missing(name: &str, user_dir: Option<&Path>) -> Problem {
     let users = user_dir.map(user_names).unwrap_or_default();
     let mut names: Vec<_> = built_in().collect();
     names.sort_unstable();
-    let known = names
-        .iter()
-        .copied()
-        .chain(users.iter().map(String::as_str));
+    let known = users.iter().map(String::as_str).chain(names.clone());
     let fix = match crate::problem::nearest(name, known) {
         Some(near) => format!("did you mean {near}?"),
         None => format!("the built-in ones are {}", names.join(", ")),

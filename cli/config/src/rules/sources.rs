@@ -3,7 +3,8 @@
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use fence_core::allowfile::{self, FileError};
+use fence_core::allowfile;
+use fence_core::rule::Entry;
 
 use crate::files;
 use crate::problem::{Excerpt, Place, Problem, show};
@@ -21,7 +22,7 @@ pub struct Source {
 }
 
 /// The lists that take rules, each with what its entries are read as having before them.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, PartialEq)]
 pub enum RuleList {
     Presets,
     Allow,
@@ -29,6 +30,20 @@ pub enum RuleList {
 }
 
 impl RuleList {
+    pub const ALL: [Self; 3] = [Self::Presets, Self::Allow, Self::Deny];
+
+    /// The list that an entry belongs in.
+    pub fn of(entry: &str) -> Self {
+        let mut marked = [Self::Deny, Self::Presets].into_iter();
+        let list = marked.find(|list| entry.starts_with(list.prefix()));
+        list.unwrap_or(Self::Allow)
+    }
+
+    /// In an Agentfile's `network` section.
+    pub fn key(self) -> &'static str {
+        ["presets", "allow", "deny"][self as usize]
+    }
+
     pub fn prefix(self) -> &'static str {
         ["preset:", "", "!"][self as usize]
     }
@@ -49,6 +64,11 @@ pub(super) struct Placed {
 }
 
 impl Source {
+    /// The entries that are valid.
+    pub fn parsed(&self) -> impl Iterator<Item = Entry> {
+        self.entries.iter().flat_map(|it| Entry::parse(&it.text))
+    }
+
     /// A file that has no rules of its own, but is to be listed.
     pub(crate) fn listed(label: Arc<str>) -> Self {
         Self {
@@ -67,7 +87,8 @@ impl Source {
     }
 
     pub fn file(label: Arc<str>, bytes: &[u8]) -> Result<Self, Problem> {
-        let words = allowfile::parse(bytes).map_err(|e| refused(e, Place::File(label.clone())))?;
+        let words = allowfile::parse(bytes)
+            .map_err(|error| Problem::from(error).at(Place::File(label.clone())))?;
         let entries = words.into_iter().map(|word| Placed {
             text: word.text,
             place: Place::Entry {
@@ -91,7 +112,8 @@ impl Source {
         excerpt: Option<Excerpt>,
     ) -> Result<Self, Problem> {
         let prefix = list.prefix();
-        let words = allowfile::split(value).map_err(|error| refused(error, place.clone()))?;
+        let words =
+            allowfile::split(value).map_err(|error| Problem::from(error).at(place.clone()))?;
         if words.is_empty() {
             let fix = "give it a value; is a shell variable unset?";
             return Err(Problem::new("there is nothing in it", fix).at(place));
@@ -109,8 +131,4 @@ impl Source {
             ..Self::default()
         })
     }
-}
-
-pub(super) fn refused(error: FileError, place: Place) -> Problem {
-    Problem::new(error, error.fix()).at(place)
 }

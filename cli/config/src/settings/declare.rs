@@ -11,18 +11,18 @@ type FromFlag<T> = Box<dyn Fn(&mut Given<'_>) -> T + Send + Sync>;
 type Parse<T> = fn(&str) -> Result<T, Problem>;
 type Check = Box<dyn Fn(&str) -> Result<(), Problem> + Send + Sync>;
 
-/// One entry of the table, with its type put away so that all of them fit in one list.
-pub struct Setting {
-    pub keys: Vec<Key>,
+/// Every key and flag, each with the function that reads it into a layer.
+#[derive(Default)]
+pub struct Table {
+    pub keys: Vec<(Key, FromKey<()>)>,
     pub flags: Vec<(Flag, FromFlag<()>)>,
 }
 
-pub struct Key<T = ()> {
+pub struct Key {
     /// With a dot after its section, if it has one.
     pub path: &'static str,
     pub shape: Shape,
     pub about: &'static str,
-    pub read: FromKey<T>,
 }
 
 /// All that a command-line parser has to know of a flag.
@@ -66,9 +66,10 @@ pub enum Takes {
 
 /// A key, a flag or both, and how their text becomes a `T`.
 pub struct Written<T> {
-    key: Key<T>,
-    from_flag: Option<FromFlag<T>>,
+    key: Key,
+    from_key: FromKey<T>,
     flag: Flag,
+    from_flag: Option<FromFlag<T>>,
 }
 
 /// The type of a field: an `Option`, which leaves `None` to the earlier layers, or a collection.
@@ -96,16 +97,12 @@ pub fn custom<T: Field>(
     shape: Shape,
     read: impl Fn(&mut Reader<'_>, &Node) -> T + Send + Sync + 'static,
 ) -> Written<T> {
-    let (path, about, read) = ("", "", Box::new(read));
+    let (path, about) = ("", "");
     Written {
-        key: Key {
-            path,
-            shape,
-            about,
-            read,
-        },
-        from_flag: None,
+        key: Key { path, shape, about },
+        from_key: Box::new(read),
         flag: Flag::default(),
+        from_flag: None,
     }
 }
 
@@ -189,38 +186,23 @@ impl<T: Field> Written<T> {
     }
 }
 
-impl Setting {
-    pub fn new<T: Field>(written: Vec<Written<T>>, join: fn(&mut Settings, T)) -> Self {
-        let (mut keys, mut flags) = (Vec::new(), Vec::new());
-        for it in written {
-            let Key {
-                path,
-                shape,
-                about,
-                read,
-            } = it.key;
+impl Table {
+    pub fn add<T: Field>(&mut self, written: Written<T>, join: fn(&mut Settings, T)) {
+        if !written.key.path.is_empty() {
             let read: FromKey<()> = Box::new(move |reader, node| {
-                let value = read(reader, node);
+                let value = (written.from_key)(reader, node);
                 join(reader.settings(), value);
             });
-            if !path.is_empty() {
-                keys.push(Key {
-                    path,
-                    shape,
-                    about,
-                    read,
-                });
-            }
-            if !it.flag.name.is_empty() {
-                let read = it.from_flag.expect("a flag needs a type that has or_flag");
-                let read: FromFlag<()> = Box::new(move |given| {
-                    let value = read(given);
-                    join(&mut given.layer.settings, value);
-                });
-                flags.push((it.flag, read));
-            }
+            self.keys.push((written.key, read));
         }
-        Self { keys, flags }
+        if !written.flag.name.is_empty() {
+            let read = written.from_flag.expect("a flag's type needs or_flag");
+            let read: FromFlag<()> = Box::new(move |given| {
+                let value = read(given);
+                join(&mut given.layer.settings, value);
+            });
+            self.flags.push((written.flag, read));
+        }
     }
 }
 
@@ -235,8 +217,10 @@ macro_rules! settings {
             $($(#[$doc])* pub $field: $outer$(<$($inner),+>)?,)+
         }
 
-        pub static TABLE: std::sync::LazyLock<Vec<Setting>> = std::sync::LazyLock::new(|| {
-            vec![$(Setting::new(vec![$($written),+], |it, value| join(&mut it.$field, value, $merge))),+]
+        pub static TABLE: std::sync::LazyLock<Table> = std::sync::LazyLock::new(|| {
+            let mut table = Table::default();
+            $($(table.add($written, |it, value| join(&mut it.$field, value, $merge));)+)+
+            table
         });
 
         impl Settings {

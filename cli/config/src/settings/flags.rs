@@ -21,16 +21,13 @@ pub struct Given<'a> {
 }
 
 pub fn all_flags() -> impl Iterator<Item = &'static Flag> {
-    TABLE
-        .iter()
-        .flat_map(|setting| &setting.flags)
-        .map(|(flag, _)| flag)
+    TABLE.flags.iter().map(|(flag, _)| flag)
 }
 
 /// `values_of` gives nothing for a flag that is absent, and an empty list for a switch that is there.
 pub fn flags(here: &Path, values_of: impl Fn(&Flag) -> Option<Vec<OsString>>) -> Layer {
     let mut layer = Layer::default();
-    for (flag, read) in TABLE.iter().flat_map(|setting| &setting.flags) {
+    for (flag, read) in &TABLE.flags {
         if let Some(values) = &values_of(flag) {
             read(&mut Given {
                 layer: &mut layer,
@@ -86,28 +83,17 @@ pub fn ca_cert(value: &OsStr, here: &Path) -> Result<CaCert, Problem> {
 
 /// From `--env NAME` and `--env NAME=VALUE`.
 pub fn variable(flag: &OsStr, _here: &Path) -> Result<Variable, Problem> {
-    let place = Place::Flag("--env");
     let mut parts = flag.as_bytes().splitn(2, |&byte| byte == b'=');
-    let name = parts.next().unwrap_or_default();
-    if name.is_empty()
-        || name
-            .iter()
-            .any(|byte| byte.is_ascii_whitespace() || byte.is_ascii_control())
-    {
-        let cause = format!(
-            "\"{}\" is not a variable's name",
-            shown_name(OsStr::from_bytes(name))
-        );
-        return Err(Problem::new(cause, "write --env NAME or --env NAME=VALUE").at(place));
+    let name = OsStr::from_bytes(parts.next().unwrap_or_default()).to_owned();
+    let is_odd = |byte: &u8| byte.is_ascii_whitespace() || byte.is_ascii_control();
+    if name.is_empty() || name.as_bytes().iter().any(is_odd) {
+        let cause = format!("\"{}\" is not a variable's name", shown_name(&name));
+        return Err(Problem::new(cause, "write --env NAME or --env NAME=VALUE"));
     }
-    let name = OsStr::from_bytes(name).to_owned();
+    let (unset, place) = (Unset::Error, Place::Flag("--env"));
     Ok(match parts.next() {
         Some(value) => Variable::Set(name, OsStr::from_bytes(value).to_owned()),
-        None => Variable::Pass {
-            name,
-            unset: Unset::Error,
-            place,
-        },
+        None => Variable::Pass { name, unset, place },
     })
 }
 

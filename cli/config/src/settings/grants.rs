@@ -17,7 +17,7 @@ use sha2::{Digest, Sha256};
 
 use super::{Settings, Variable};
 use crate::files;
-use crate::paths::{Route, holds_home, shown};
+use crate::paths::{self, holds_home, shown};
 use crate::trust::Reach::{self, Beyond, HandsOver, Within};
 use crate::trust::{Grant, Grants};
 use crate::values::{BackendChoice, Home, ProxyChoice, Seccomp, WORKSPACE};
@@ -128,7 +128,7 @@ fn beyond_if(condition: bool) -> Reach {
 }
 
 pub fn leads_to(path: &Path) -> String {
-    shown(&Route::to(path).map_or(path.to_owned(), |route| route.end))
+    shown(&paths::real(path).unwrap_or(path.to_owned()))
 }
 
 pub fn hash<'a>(parts: impl IntoIterator<Item = &'a [u8]>) -> String {

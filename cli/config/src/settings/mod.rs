@@ -69,18 +69,11 @@ impl Settings {
     }
 
     pub fn limits(&self) -> Limits {
-        let Self {
-            memory,
-            cpus,
-            pids,
-            shm_size,
-            ..
-        } = *self;
         Limits {
-            memory,
-            cpus,
-            pids,
-            shm_size,
+            memory: self.memory,
+            cpus: self.cpus,
+            pids: self.pids,
+            shm_size: self.shm_size,
         }
     }
 

@@ -31,19 +31,14 @@ const MODES: [(&str, Net, &str); 3] = [
 
 fn rules(list: RuleList) -> Written<Sources> {
     custom(Texts, move |r, node| r.rules(node, list)).or_flag(Takes::Text, move |flag| {
-        flag.values
-            .iter()
-            .map(|it| list.entries(&it.to_string_lossy()))
-            .collect()
+        let texts = flag.values.iter().map(|it| it.to_string_lossy());
+        texts.map(|it| list.entries(&it)).collect()
     })
 }
 
 fn allow_files() -> Written<Sources> {
     custom(Texts, |r, node| r.allow_files(node)).or_flag(Takes::Path, |flag| {
-        flag.values
-            .iter()
-            .map(|it| Source::named(it.as_ref()))
-            .collect()
+        Vec::from_iter(flag.values.iter().map(|it| Source::named(it.as_ref())))
     })
 }
 
@@ -203,8 +198,8 @@ settings! {
         merge: later_wins, trust: graded_by(grants::dns);
     ca_certs: Vec<CaCert> => custom(Texts, |r, node| r.ca_certs(node))
         .or_flag(Takes::Path, |flag| flag.each(flags::ca_cert))
-        .key("network.ca_certs", "Files of certificate authorities to trust beside the usual ones.")
-        .flag(Network, "--ca-cert FILE...", "Trust this certificate authority too, in the sandbox and in image builds");
+        .key("network.ca_certs", "Files of CA certificates to trust beside the usual ones.")
+        .flag(Network, "--ca-cert FILE...", "Trust this CA certificate too, in the sandbox and in image builds");
         merge: adds_up, trust: each(Beyond, |cert: &CaCert| {
             format!("trust the authorities in {} ({})", leads_to(&cert.path), hash([cert.pem.as_bytes()]))
         });

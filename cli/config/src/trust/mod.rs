@@ -11,7 +11,7 @@ use std::path::{Path, PathBuf};
 
 use self::store::{Baseline, Known, Store};
 use crate::failure::Failure;
-use crate::paths::shown;
+use crate::paths::{self, Route, shown};
 
 /// What a project's files do. No text here holds a secret's value.
 #[derive(Default)]
@@ -181,7 +181,7 @@ pub fn note_writable(paths: &[PathBuf]) -> Result<(), Failure> {
 /// The outermost directory around `path` that some sandbox could write. The home
 /// does not count: whoever had all of it has nothing to gain by planting more.
 pub fn once_writable_around(path: &Path) -> Option<&Path> {
-    let home = crate::paths::home();
+    let home = paths::home();
     let below_home = |dir: &&Path| {
         dir.parent().is_some() && !home.as_ref().is_some_and(|home| home.starts_with(dir))
     };
@@ -193,22 +193,22 @@ pub fn once_writable_around(path: &Path) -> Option<&Path> {
 }
 
 /// A link on the route that a sandbox could have made, if the route ends outside what that sandbox had.
-pub fn planted_link(route: &crate::paths::Route) -> Option<&Path> {
-    let mut links = route.links.iter().map(|link| link.at.as_path());
-    links.find(|at| once_writable_around(at).is_some_and(|dir| !route.end.starts_with(dir)))
+pub fn planted_link(route: &Route) -> Option<&Path> {
+    let leads_out = |at| once_writable_around(at).is_some_and(|dir| !route.end.starts_with(dir));
+    route.link_places().find(|at| leads_out(at))
+}
+
+/// Whether some sandbox could have written the file, or a link on the way to it.
+pub fn was_writable(route: &Route) -> bool {
+    route.steps().any(|it| once_writable_around(it).is_some())
 }
 
 /// The caller's PATH without the places where a sandbox could have left a program.
 pub fn host_path() -> std::ffi::OsString {
     let is_safe = |dir: &PathBuf| {
-        let route = crate::paths::Route::to(&dir.join("program")).ok();
-        route.filter(|_| dir.is_absolute()).is_some_and(|route| {
-            let mut steps = route.links.iter().map(|link| &link.at).chain([&route.end]);
-            steps.all(|step| once_writable_around(step).is_none())
-        })
+        dir.is_absolute() && Route::to(&dir.join("program")).is_ok_and(|it| !was_writable(&it))
     };
-    let path = std::env::var_os("PATH").unwrap_or_default();
-    let safe = std::env::join_paths(std::env::split_paths(&path).filter(is_safe));
+    let safe = std::env::join_paths(paths::search_path().into_iter().filter(is_safe));
     // An empty one would mean the current directory.
     safe.ok()
         .filter(|path| !path.is_empty())

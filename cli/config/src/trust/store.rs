@@ -2,9 +2,8 @@
 //! and an empty mark for each path that a sandbox could write.
 
 use std::collections::BTreeSet;
-use std::fs::{DirBuilder, File};
-use std::io::{self, ErrorKind, Read, Write};
-use std::os::unix::fs::DirBuilderExt;
+use std::fs::File;
+use std::io::{self, ErrorKind, Write};
 use std::path::{Path, PathBuf};
 
 use nix::fcntl::{Flock, FlockArg};
@@ -12,8 +11,8 @@ use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256};
 
 use crate::failure::Failure;
-use crate::paths::shown;
-use crate::paths::{self, Route};
+use crate::files;
+use crate::paths::{self, shown};
 
 const VERSION: u64 = 1;
 /// Room for the largest policy.
@@ -46,7 +45,7 @@ impl Store {
         })?;
         let dir = state.join("trust");
         let lock = || {
-            DirBuilder::new().recursive(true).mode(0o700).create(&dir)?;
+            paths::make_private_dir(&dir)?;
             Flock::lock(File::open(&dir)?, FlockArg::LockExclusive)
                 .map_err(|(_, errno)| io::Error::from(errno))
         };
@@ -57,12 +56,10 @@ impl Store {
     pub fn read(&self, project: &Path) -> Result<Known, Failure> {
         let project = real(project)?;
         let path = self.file(&project, "json");
-        let mut bytes = Vec::new();
-        match File::open(&path).and_then(|file| file.take(MAX_RECORD).read_to_end(&mut bytes)) {
-            Ok(_) => {}
+        let bytes = match File::open(&path).and_then(|file| files::read_up_to(file, MAX_RECORD)) {
             Err(error) if error.kind() == ErrorKind::NotFound => return Ok(self.unseen(&project)),
-            Err(error) => return Err(failed(&path, &error)),
-        }
+            read => read.map_err(|error| failed(&path, &error))?,
+        };
         let record: serde_json::Value = serde_json::from_slice(&bytes).unwrap_or_default();
         match record["version"].as_u64() {
             Some(VERSION) => Ok(serde_json::from_value(record).map_or(Known::Damaged, Known::Seen)),
@@ -133,9 +130,7 @@ fn file_in(dir: &Path, about: &Path, extension: &str) -> PathBuf {
 }
 
 fn real(path: &Path) -> Result<PathBuf, Failure> {
-    Route::to(path)
-        .map(|route| route.end)
-        .map_err(|error| Failure::config(format_args!("{}: {error}", shown(path))))
+    paths::real(path).map_err(|error| Failure::config(format_args!("{}: {error}", shown(path))))
 }
 
 fn failed(path: &Path, error: &io::Error) -> Failure {

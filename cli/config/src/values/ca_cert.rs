@@ -1,4 +1,4 @@
-//! Certificate authorities for the sandbox to trust.
+//! CA certificates for the sandbox to trust.
 
 use std::path::PathBuf;
 
@@ -7,7 +7,7 @@ use rustls::RootCertStore;
 use rustls::pki_types::CertificateDer;
 use rustls::pki_types::pem::PemObject;
 
-use crate::problem::{Place, Problem, show};
+use crate::problem::Problem;
 
 /// Each names a bundle to some client. Most replace its roots, so the bundle has those too.
 pub const TRUST_VARIABLES: [&str; 9] = [
@@ -35,8 +35,8 @@ pub struct CaCert {
 
 impl CaCert {
     pub fn parse(path: PathBuf, bytes: &[u8]) -> Result<Self, Problem> {
-        let fix = "export the authority's certificate as PEM or DER";
-        let fail = |cause: &str| Problem::new(cause, fix).at(Place::File(show(&path)));
+        let fix = "export the CA certificate as PEM or DER";
+        let fail = |cause: &str| Problem::new(cause, fix).in_file(&path);
         if bytes.len() > fence_core::allowfile::MAX_BYTES {
             return Err(fail("it is larger than 16 MiB"));
         }

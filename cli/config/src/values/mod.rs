@@ -152,11 +152,9 @@ pub fn name(text: &str) -> Result<String, Problem> {
 }
 
 pub fn image(text: &str) -> Result<String, Problem> {
-    let (cause, fix) = (
-        "it is not an image's name",
-        "write one such as ubuntu:24.04",
-    );
-    or(word(text, "._-/:@", MAX_IMAGE), cause, fix)
+    let fix = "write one such as ubuntu:24.04";
+    let name = word(text, "._-/:@", MAX_IMAGE);
+    or(name, "it is not an image's name", fix)
 }
 
 /// Parted by commas or spaces. None can pass for an option, or mean anything to a shell.
@@ -174,12 +172,10 @@ pub fn label(text: &str) -> Result<(String, String), Problem> {
     let fix = "write KEY=VALUE, with letters, digits and . _ - / in the key";
     let key = or(word(key, "._-/", MAX_LABEL), "it is not a label", fix)?;
     // `clean` and `ps` go by these.
-    let key = Some(key).filter(|key| key != "fence" && !key.starts_with("fence."));
-    let key = or(
-        key,
-        "labels under fence. are fence's own",
-        "choose another key",
-    )?;
+    if key == "fence" || key.starts_with("fence.") {
+        let cause = "labels under fence. are fence's own";
+        return Err(Problem::new(cause, "choose another key"));
+    }
     let is_short = value.len() <= MAX_LABEL && !value.contains(char::is_control);
     let label = is_short.then(|| (key, value.to_owned()));
     let fix = format!("keep it within {MAX_LABEL} bytes");

@@ -24,18 +24,17 @@ impl Publish {
         if text.ends_with("/udp") {
             return Err(Problem::new("only TCP can be published", "drop /udp"));
         }
-        let publish =
-            Self::split(text.strip_suffix("/tcp").unwrap_or(text)).ok_or(Problem::new(
-                "it is not [ADDR:][HOSTPORT:]PORT",
-                "write it as in 3000, 8080:3000 or 0.0.0.0:8080:3000",
-            ))?;
-        match publish.port {
-            GATE_PORT | DNS_PORT => Err(Problem::new(
+        let Some(publish) = Self::split(text.strip_suffix("/tcp").unwrap_or(text)) else {
+            let fix = "write it as in 3000, 8080:3000 or 0.0.0.0:8080:3000";
+            return Err(Problem::new("it is not [ADDR:][HOSTPORT:]PORT", fix));
+        };
+        if [GATE_PORT, DNS_PORT].contains(&publish.port) {
+            return Err(Problem::new(
                 "in the sandbox that port is fence's",
                 "use another",
-            )),
-            _ => Ok(publish),
+            ));
         }
+        Ok(publish)
     }
 
     fn split(text: &str) -> Option<Self> {
@@ -62,9 +61,8 @@ impl Publish {
     }
 
     pub fn warning(&self) -> Option<String> {
-        (self.addr.is_some_and(|addr| !addr.is_loopback())).then(|| {
-            format!("warning: --publish {self} lets other machines connect to the sandbox")
-        })
+        (self.addr.is_some_and(|addr| !addr.is_loopback()))
+            .then(|| format!("--publish {self} lets other machines connect to the sandbox"))
     }
 }
 

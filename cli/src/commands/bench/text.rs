@@ -9,17 +9,11 @@ use crate::ui::table::{self, WIDTH};
 const BAR: u64 = 50;
 
 pub fn report(report: &Report, peers: bool) -> String {
-    let Report {
-        fence,
-        kernel,
-        processor,
-        cores,
-        ..
-    } = report;
-    let mut out = table::hanging(
-        "",
-        &format!("fence {fence}, Linux {kernel}, {cores} cores of {processor}"),
+    let machine = format!(
+        "Linux {}, {} cores of {}",
+        report.kernel, report.cores, report.processor
     );
+    let mut out = table::hanging("", &format!("fence {}, {machine}", report.fence));
     if !report.optimised || report.quick {
         out += "A debug build or --quick: these figures say little.\n";
     }
@@ -40,12 +34,8 @@ pub fn report(report: &Report, peers: bool) -> String {
 
 fn section(report: &Report, &Measure { name, about, .. }: &Measure) -> String {
     let mut out = String::new();
-    for (index, it) in report
-        .series
-        .iter()
-        .filter(|it| it.measure == name)
-        .enumerate()
-    {
+    let series = report.series.iter().filter(|it| it.measure == name);
+    for (index, it) in series.enumerate() {
         if it.unit == Unit::Bytes {
             out += &format!("  {:18}{:>12}\n", it.subject, messages::bytes(it.p50));
             continue;
@@ -106,31 +96,21 @@ fn histogram(series: &Series) -> String {
 }
 
 fn target(target: &Target) -> [String; 5] {
-    let Target {
-        measure,
-        subject,
-        statistic,
-        against,
-        bound,
-        ..
-    } = *target;
-    let what = match (subject, statistic) {
-        (FENCE, "p50") => measure.to_owned(),
-        (FENCE, _) => format!("{measure} {statistic}"),
-        _ => subject.to_owned(),
+    let what = match (target.subject, target.statistic) {
+        (FENCE, "p50") => target.measure.to_owned(),
+        (FENCE, statistic) => format!("{} {statistic}", target.measure),
+        (subject, _) => subject.to_owned(),
     };
     let sign = if target.at_least { '≥' } else { '≤' };
-    let times = if against == "MiB" { "" } else { "× " };
-    [
-        what,
-        target.level.to_owned(),
-        target.value.map_or("-".to_owned(), number),
-        format!("{sign} {bound} {times}{against}"),
-        target
-            .met
-            .map_or("not measured", |met| if met { "yes" } else { "no" })
-            .to_owned(),
-    ]
+    let times = if target.against == "MiB" { "" } else { "× " };
+    let wanted = format!("{sign} {} {times}{}", target.bound, target.against);
+    let found = target.value.map_or("-".to_owned(), number);
+    let met = match target.met {
+        Some(true) => "yes",
+        Some(false) => "no",
+        None => "not measured",
+    };
+    [what, target.level.to_owned(), found, wanted, met.to_owned()]
 }
 
 fn shown(figure: u64, unit: Unit) -> String {

@@ -147,27 +147,22 @@ fn listed(items: impl IntoIterator<Item = Option<String>>) -> String {
 }
 
 fn backend(backend: &BackendSpec) -> String {
-    let BackendSpec::Container(container_spec) = backend else {
+    let BackendSpec::Container(container) = backend else {
         return "native".to_owned();
     };
-    let engine = container_spec
-        .engine
-        .map_or("docker or podman".to_owned(), |engine| engine.to_string());
-    match &container_spec.image {
-        ImageSource::Named(image) => format!("{engine}, image {image}"),
-        ImageSource::Built(recipe) => listed([
-            Some(engine),
-            Some(format!(
-                "built on {}",
-                recipe.base.as_deref().unwrap_or("the default image")
-            )),
-            (!recipe.packages.is_empty()).then(|| format!("with {}", recipe.packages.join(" "))),
-            recipe
-                .script
-                .as_ref()
-                .map(|_| "with a build script".to_owned()),
-        ]),
+    let mut parts = vec![container.engine_name()];
+    match &container.image {
+        ImageSource::Named(image) => parts.push(format!("image {image}")),
+        ImageSource::Built(recipe) => {
+            let base = recipe.base.as_deref().unwrap_or("the default image");
+            parts.push(format!("built on {base}"));
+            if !recipe.packages.is_empty() {
+                parts.push(format!("with {}", recipe.packages.join(" ")));
+            }
+            parts.extend(recipe.script.iter().map(|_| "with a build script".into()));
+        }
     }
+    parts.join(", ")
 }
 
 fn meaning(rule: &Rule, options: Options) -> String {
@@ -198,10 +193,9 @@ fn meaning(rule: &Rule, options: Options) -> String {
         Host::Localhost => "the host's loopback".to_owned(),
     };
     let named = !matches!(rule.host(), Host::Net(_) | Host::Localhost);
-    let udp = if rule.scheme() == Scheme::Udp {
-        "UDP "
-    } else {
-        ""
+    let udp = match rule.scheme() {
+        Scheme::Udp => "UDP ",
+        _ => "",
     };
     let ports = match rule.ports() {
         None if named && !rule.is_deny() => "ports 80 and 443".to_owned(),

@@ -1,10 +1,10 @@
 //! apt. An image has sources of its own, for its own system, and the native sandbox
 //! sees the host's. Only those that APT_CONFIG names have to be handed over.
 
-use std::fs;
 use std::path::PathBuf;
 
 use super::{Reader, formats};
+use crate::files;
 
 const MAX_SOURCE_FILES: usize = 256;
 
@@ -26,13 +26,10 @@ pub fn read(reader: &mut Reader) {
         option("Dir::Etc::SourceParts"),
     );
     let etc = PathBuf::from("/etc/apt");
-    let entries = fs::read_dir(etc.join(parts.unwrap_or("sources.list.d")));
-    let entries = entries
-        .into_iter()
-        .flatten()
-        .flatten()
-        .take(MAX_SOURCE_FILES);
-    let mut paths: Vec<_> = entries.map(|entry| entry.path()).collect();
+    let mut paths = files::list(
+        &etc.join(parts.unwrap_or("sources.list.d")),
+        MAX_SOURCE_FILES,
+    );
     paths.sort();
     let with = |ending: &str| {
         let paths = paths

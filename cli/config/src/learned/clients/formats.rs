@@ -1,8 +1,7 @@
 //! As much of the clients' file formats as their registry settings need.
 
-use crate::yaml;
-
 use crate::learned::host::Host;
+use crate::yaml;
 
 /// Section, key and value. An indented line with no key continues the value above it.
 pub fn ini(text: &str) -> Vec<(String, String, String)> {

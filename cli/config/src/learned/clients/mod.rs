@@ -15,8 +15,7 @@ use std::path::{Path, PathBuf};
 
 use super::address;
 use super::host::Host;
-use crate::paths::Route;
-use crate::paths::shown;
+use crate::paths::{self, shown};
 
 /// Where the sandbox has the files that a variable points to.
 const PLACE: &str = "/.fence-presets";
@@ -36,7 +35,7 @@ pub struct Settings {
 
 pub fn read(preset: &str, host: &Host) -> Settings {
     let settings = read_with(preset, host, true);
-    // Where the user names no registry, an image's own stands, and so must its authorities.
+    // Where the user names no registry, an image's own stands, and so must its CA certificates.
     match host.native || !settings.named.is_empty() {
         true => settings,
         false => read_with(preset, host, false),
@@ -128,7 +127,7 @@ impl Reader<'_> {
         let is_shown = |path: &Path| SHOWN.iter().any(|dir| path.starts_with(dir));
         if self.host.native
             && is_shown(&path)
-            && Route::to(&path).is_ok_and(|route| is_shown(&route.end) && route.end.exists())
+            && paths::real(&path).is_ok_and(|end| is_shown(&end) && end.exists())
         {
             return path.into_os_string().into_string().ok();
         }

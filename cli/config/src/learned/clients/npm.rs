@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use toml::Value;
 
 use super::{Reader, formats};
-use crate::learned::host::is_program;
+use crate::paths::is_program;
 
 const PREFIX: &str = "npm_config_";
 const SCOPED: &str = ":registry";
@@ -36,21 +36,16 @@ pub fn read(reader: &mut Reader) {
 
 fn npmrc(reader: &Reader, values: &mut Values) {
     let host = reader.host;
-    let variables: Values = (host.variables.iter())
-        .filter(|(_, value)| !value.is_empty())
-        .filter_map(|(name, value)| {
-            Some((
-                name.to_lowercase().strip_prefix(PREFIX)?.into(),
-                value.clone(),
-            ))
-        })
-        .collect();
+    let mut variables = Values::new();
+    for (name, value) in host.variables.iter().filter(|(_, it)| !it.is_empty()) {
+        if let Some(key) = name.to_lowercase().strip_prefix(PREFIX) {
+            variables.insert(key.into(), value.clone());
+        }
+    }
     let named = |key: &str| variables.get(key).map(Into::into);
     let beside_node = || {
-        let mut nodes = host
-            .search_path(&["node"])
-            .into_iter()
-            .map(|dir| dir.join("node"));
+        let dirs = host.search_path(&["node"]);
+        let mut nodes = dirs.iter().map(|dir| dir.join("node"));
         let node = nodes.find(|node| is_program(node))?.canonicalize().ok()?;
         Some(node.parent()?.with_file_name("etc/npmrc"))
     };
@@ -60,11 +55,9 @@ fn npmrc(reader: &Reader, values: &mut Values) {
         host.in_config("pnpm/rc"),
         named("userconfig").or_else(|| host.in_home(".npmrc")),
     ]) {
-        values.extend(
-            formats::ini(&text)
-                .into_iter()
-                .map(|(_, key, value)| (key, value)),
-        );
+        for (_, key, value) in formats::ini(&text) {
+            values.insert(key, value);
+        }
     }
     values.extend(variables);
 }
@@ -107,11 +100,8 @@ fn bun(reader: &mut Reader, values: &mut Values) {
         let file = reader.toml(".bunfig.toml", &text);
         let get = |key: &str| file.get("install")?.get(key);
         registry = get("registry").and_then(url).or(registry);
-        for (scope, entry) in get("scopes")
-            .and_then(Value::as_table)
-            .into_iter()
-            .flatten()
-        {
+        let scopes = get("scopes").and_then(Value::as_table);
+        for (scope, entry) in scopes.into_iter().flatten() {
             values.extend(url(entry).map(|url| (scoped(scope), url)));
         }
     }

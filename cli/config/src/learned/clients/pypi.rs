@@ -63,12 +63,8 @@ fn uv(reader: &mut Reader) {
                 values.extend(table.get(key).map(|value| (variable, words(value))));
             }
         }
-        for index in file
-            .get("index")
-            .and_then(Value::as_array)
-            .into_iter()
-            .flatten()
-        {
+        let indexes = file.get("index").and_then(Value::as_array);
+        for index in indexes.into_iter().flatten() {
             let is = |key| index.get(key).and_then(Value::as_bool) == Some(true);
             let url = index.get("url").map(words).unwrap_or_default();
             if is("default") {

@@ -3,6 +3,8 @@
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
+use fence_presets::profiles;
+
 use super::reader::Reader;
 use crate::problem::{Problem, show};
 use crate::rules::{RuleList, Source, Sources};
@@ -28,13 +30,10 @@ impl Reader<'_> {
                 .map(|item| self.line(item).map(str::to_owned));
             return words.collect::<Vec<_>>().into_iter().collect();
         }
-        let words = shlex::split(self.text(node)?).or_else(|| {
-            self.fail(
-                node,
-                "a quote is never closed",
-                "close it, or write a list of words",
-            )
-        })?;
+        let Some(words) = shlex::split(self.text(node)?) else {
+            let fix = "close it, or write a list of words";
+            return self.fail(node, "a quote is never closed", fix);
+        };
         if words.iter().any(|word| SHELL_OPERATORS.contains(&&**word)) {
             self.warn(node, "no shell reads this, so && or | is a plain argument; write [sh, -c, \"...\"] for one");
         }
@@ -82,10 +81,8 @@ impl Reader<'_> {
     }
 
     pub fn path(&mut self, node: &Node) -> Option<PathBuf> {
-        Some(locate::on_host(
-            self.path_text(node)?.as_ref(),
-            self.origin.base,
-        ))
+        let path = Path::new(self.path_text(node)?);
+        Some(locate::on_host(path, self.origin.base))
     }
 
     pub fn target(&mut self, node: &Node) -> Option<PathBuf> {
@@ -139,22 +136,14 @@ impl Reader<'_> {
                 let several = glob.starts_with('-')
                     || glob.contains(", ")
                     || glob.contains(',') && !glob.contains('{');
-                match globset::Glob::new(glob) {
-                    _ if several && item.plain().is_some() => self.report(
-                        &item,
-                        Problem::new(
-                            "it looks like a list, but is one glob",
-                            "start each entry with \"- \", or put it in quotes if it is one",
-                        ),
-                    ),
-                    Ok(_) => globs.push(glob.to_owned()),
-                    Err(error) => self.report(
-                        &item,
-                        Problem::new(
-                            format!("it is not a glob: {}", error.kind()),
-                            "write one such as \"**/*.pem\"",
-                        ),
-                    ),
+                if several && item.plain().is_some() {
+                    let fix = "start each entry with \"- \", or put it in quotes if it is one";
+                    self.report(&item, "it looks like a list, but is one glob", fix);
+                } else if let Err(error) = globset::Glob::new(glob) {
+                    let cause = format!("it is not a glob: {}", error.kind());
+                    self.report(&item, cause, "write one such as \"**/*.pem\"");
+                } else {
+                    globs.push(glob.to_owned());
                 }
             }
         }
@@ -162,16 +151,10 @@ impl Reader<'_> {
     }
 
     pub fn profile(&mut self, node: &Node) -> Option<String> {
-        use fence_presets::profiles;
         let found = profiles::get(self.text(node)?).map(|agent| agent.name.to_owned());
-        found.or_else(|| {
-            let names: Vec<_> = profiles::AGENTS.iter().map(|agent| agent.name).collect();
-            self.fail(
-                node,
-                "there is no such profile",
-                format!("write one of {}", names.join(", ")),
-            )
-        })
+        let names: Vec<_> = profiles::AGENTS.iter().map(|agent| agent.name).collect();
+        let fix = format!("write one of {}", names.join(", "));
+        found.or_else(|| self.fail(node, "there is no such profile", fix))
     }
 
     pub fn home(&mut self, node: &Node) -> Option<Home> {
@@ -223,18 +206,12 @@ impl Reader<'_> {
     /// `[{name, value}]`, `[NAME=VALUE]` or `{NAME: VALUE}`.
     pub fn env(&mut self, node: &Node) -> Vec<Variable> {
         self.secret = true;
-        let is_entry =
-            |pairs: &[(Node, Node)]| pairs.iter().any(|(key, _)| key.text() == Some("name"));
-        match &*node.value {
-            Value::Map(pairs) if !is_entry(pairs) => {
-                let pairs = self.pairs(node).unwrap_or_default();
-                pairs
-                    .iter()
-                    .filter_map(|(name, value)| self.variable(name, Some(value)))
-                    .collect()
-            }
-            _ => self.list(node, Self::env_entry),
+        let is_entry = node.pair("name").is_some();
+        if !is_entry && let Some(pairs) = self.pairs(node) {
+            let variable = |(name, value): &(Node, Node)| self.variable(name, Some(value));
+            return pairs.iter().filter_map(variable).collect();
         }
+        self.list(node, Self::env_entry)
     }
 
     fn env_entry(&mut self, node: &Node) -> Option<Variable> {
@@ -293,12 +270,11 @@ impl Reader<'_> {
             let glob = globset::Glob::new(name)
                 .ok()
                 .filter(|_| dotenv::is_name(&name.replace(['*', '?', '[', ']', '!'], "_")));
-            let place = self.place(node);
             match glob {
                 _ if dotenv::is_name(name) => Some(Variable::Pass {
                     name: name.into(),
                     unset,
-                    place,
+                    place: self.place(node),
                 }),
                 Some(_) if unset == Unset::Error => {
                     self.fail(node, "a glob cannot be required", "name the variable")

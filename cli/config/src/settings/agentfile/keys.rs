@@ -25,7 +25,7 @@ pub enum Shape {
 
 /// In the order that they are read.
 pub fn all() -> impl Iterator<Item = &'static Key> {
-    TABLE.iter().flat_map(|setting| &setting.keys)
+    TABLE.keys.iter().map(|(key, _)| key)
 }
 
 impl Key {

@@ -16,11 +16,11 @@ use std::sync::Arc;
 pub(super) use self::keys::Shape;
 pub(super) use self::reader::Reader;
 pub use self::schema::schema;
-use super::Layer;
+use super::{Layer, TABLE};
 use crate::problem::{Place, Problem, nearest};
 use crate::rules::Source;
 use crate::values::BackendChoice;
-use crate::yaml::{self, Node};
+use crate::yaml::Node;
 
 const VERSION: u32 = 1;
 /// A top-level key that starts so is the author's own, to hold anchors.
@@ -42,10 +42,8 @@ pub fn read(bytes: &[u8], origin: &Origin<'_>, layer: &mut Layer) {
     let text =
         crate::files::text(bytes).map_err(|problem| problem.at(Place::File(origin.label.clone())));
     let Some(text) = layer.ok(text) else { return };
-    layer
-        .settings
-        .rules
-        .push(Ok(Source::listed(origin.label.clone())));
+    let listed = Source::listed(origin.label.clone());
+    layer.settings.rules.push(Ok(listed));
     let network_only = layer.network_only;
     let mut reader = Reader::new(&text, origin, layer);
     if let Some(root) =
@@ -54,14 +52,14 @@ pub fn read(bytes: &[u8], origin: &Origin<'_>, layer: &mut Layer) {
         let mut found = Found::new();
         gather(&root, "", &mut reader, &mut found);
         found.retain(|path, _| !network_only || path.starts_with("network."));
-        for key in keys::all() {
+        for (key, read) in &TABLE.keys {
             // A bare ~ is for the key to refuse: YAML's nothing, but the author's home.
             let given = |node: &&Node| {
                 !node.is_null() || key.path == "workspace.path" && node.plain() == Some("~")
             };
             if let Some(node) = found.get(key.path).filter(given) {
                 (reader.key, reader.secret) = (key.path, false);
-                (key.read)(&mut reader, node);
+                read(&mut reader, node);
             }
         }
         (reader.key, reader.secret) = ("", false);
@@ -72,27 +70,21 @@ pub fn read(bytes: &[u8], origin: &Origin<'_>, layer: &mut Layer) {
 
 /// A newer file's keys would only be so many more errors.
 fn has_our_version(root: &Node, reader: &mut Reader<'_>) -> bool {
-    let yaml::Value::Map(pairs) = &*root.value else {
+    let Some((_, node)) = root.pair("version") else {
         return true;
     };
-    let Some((_, node)) = pairs.iter().find(|(key, _)| key.text() == Some("version")) else {
-        return true;
-    };
-    let problem = match node
-        .text()
-        .map(|text| text.strip_suffix(".0").unwrap_or(text).parse())
-    {
-        Some(Ok(VERSION)) => return true,
-        Some(Ok(newer)) if newer > VERSION => Problem::new(
-            format!("it is in format {newer}, and this fence reads format {VERSION}"),
-            "upgrade fence",
-        ),
-        _ => Problem::new(
-            "it is not a format's number",
-            format!("write version: {VERSION}, or drop the line"),
-        ),
-    };
-    reader.report(node, problem);
+    let text = node.text().unwrap_or_default();
+    match text.strip_suffix(".0").unwrap_or(text).parse() {
+        Ok(VERSION) => return true,
+        Ok(newer) if newer > VERSION => {
+            let cause = format!("it is in format {newer}, and this fence reads format {VERSION}");
+            reader.report(node, cause, "upgrade fence");
+        }
+        _ => {
+            let fix = format!("write version: {VERSION}, or drop the line");
+            reader.report(node, "it is not a format's number", fix);
+        }
+    }
     false
 }
 
@@ -100,25 +92,17 @@ fn has_our_version(root: &Node, reader: &mut Reader<'_>) -> bool {
 fn gather(node: &Node, section: &'static str, reader: &mut Reader<'_>, found: &mut Found) {
     let names = keys::within(section);
     let Some(pairs) = reader.pairs(node) else {
-        let what = if section.is_empty() {
-            "the file"
-        } else {
-            section
+        let cause = match section {
+            "" => "the file has no keys in it".to_owned(),
+            _ => format!("{section} has no keys in it"),
         };
-        let problem = Problem::new(
-            format!("{what} has no keys in it"),
-            format!(
-                "write KEY: VALUE lines, with these keys: {}",
-                names.join(", ")
-            ),
+        let fix = format!(
+            "write KEY: VALUE lines, with these keys: {}",
+            names.join(", ")
         );
         // It could be any file, with anything in it.
-        return reader.report_at(
-            node.span.start.line(),
-            node.span.start.col(),
-            Some(0),
-            problem,
-        );
+        let start = node.span.start;
+        return reader.report_at(start.line(), start.col(), Some(0), Problem::new(cause, fix));
     };
     for (key, value) in pairs {
         let name = key.text().unwrap_or_default();
@@ -130,11 +114,9 @@ fn gather(node: &Node, section: &'static str, reader: &mut Reader<'_>, found: &m
             }
         } else if !(section.is_empty() && name.starts_with(OWN_KEYS)) {
             // The rest of a value that lost its indent can pass for a key.
-            reader.secret = !name
-                .trim()
-                .chars()
-                .all(|c| c.is_ascii_alphabetic() || "_-.".contains(c));
-            reader.report(&key, unknown(name, section, &names));
+            let in_a_key = |c: char| c.is_ascii_alphabetic() || "_-.".contains(c);
+            reader.secret = !name.trim().chars().all(in_a_key);
+            reader.report_problem(&key, unknown(name, section, &names));
             reader.secret = false;
         }
     }
@@ -142,15 +124,9 @@ fn gather(node: &Node, section: &'static str, reader: &mut Reader<'_>, found: &m
 
 fn unknown(name: &str, section: &str, names: &[&'static str]) -> Problem {
     let usual = name.to_lowercase().replace('-', "_");
-    let elsewhere = keys::all()
-        .find(|key| key.parts().1 == usual || key.path == usual)
-        .map(keys::Key::parts);
-    let elsewhere = elsewhere.or_else(|| {
-        keys::within("")
-            .into_iter()
-            .find(|top| *top == usual)
-            .map(|top| ("", top))
-    });
+    let key = keys::all().find(|key| key.parts().1 == usual || key.path == usual);
+    let top = keys::within("").into_iter().find(|top| *top == usual);
+    let elsewhere = key.map(keys::Key::parts).or(top.map(|top| ("", top)));
     let fix = match (elsewhere, nearest(&usual, names.iter().copied())) {
         _ if name.starts_with(char::is_whitespace) => {
             "the line is indented with no-break spaces: use plain ones".to_owned()
@@ -174,13 +150,10 @@ fn check_together(found: &Found, reader: &mut Reader<'_>) {
     let both = settings.image.is_some() && settings.base_image.is_some();
     if settings.backend == Some(BackendChoice::Native) && settings.names_an_image() {
         let fix = "drop this key, or the image, packages and build script";
-        reader.report(
-            &found["backend"],
-            Problem::new("the native backend runs no image", fix),
-        );
+        reader.report(&found["backend"], "the native backend runs no image", fix);
     }
     if both {
-        let problem = Problem::new("there is both an image and a base image", "keep one");
-        reader.report(&found["container.image"], problem);
+        let cause = "there is both an image and a base image";
+        reader.report(&found["container.image"], cause, "keep one");
     }
 }

@@ -1,6 +1,7 @@
 //! Takes plain values from the tree, and reports each mistake with its place.
 
 use std::collections::HashSet;
+use std::fmt::Display;
 
 use super::{Origin, keys};
 use crate::problem::{Excerpt, Place, Problem, Remark, nearest};
@@ -62,11 +63,8 @@ impl<'a> Reader<'a> {
     }
 
     pub fn excerpt(&mut self, node: &Node) -> Option<Excerpt> {
-        self.excerpt_at(
-            node.span.start.line(),
-            node.span.start.col(),
-            self.length(node),
-        )
+        let start = node.span.start;
+        self.excerpt_at(start.line(), start.col(), self.length(node))
     }
 
     /// How many characters of the node may be shown.
@@ -102,34 +100,30 @@ impl<'a> Reader<'a> {
         problem: Problem,
     ) {
         let excerpt = length.and_then(|length| self.excerpt_at(line, column, length));
-        self.problems.push((
-            (line, column),
-            problem.at(self.place_at(line, column)).showing(excerpt),
-        ));
+        let problem = problem.at(self.place_at(line, column)).showing(excerpt);
+        self.problems.push(((line, column), problem));
     }
 
-    pub fn report(&mut self, node: &Node, problem: Problem) {
+    pub fn report_problem(&mut self, node: &Node, mut problem: Problem) {
+        if !self.key.is_empty() {
+            problem = problem.about(self.key);
+        }
         let start = node.span.start;
-        let problem = if self.key.is_empty() {
-            problem
-        } else {
-            problem.about(self.key)
-        };
         self.report_at(start.line(), start.col(), Some(self.length(node)), problem);
     }
 
-    pub fn fail<T>(
-        &mut self,
-        node: &Node,
-        cause: impl std::fmt::Display,
-        fix: impl std::fmt::Display,
-    ) -> Option<T> {
-        self.report(node, Problem::new(cause, fix));
+    pub fn report(&mut self, node: &Node, cause: impl Display, fix: impl Display) {
+        self.report_problem(node, Problem::new(cause, fix));
+    }
+
+    /// As `report`, where a value was wanted.
+    pub fn fail<T>(&mut self, node: &Node, cause: impl Display, fix: impl Display) -> Option<T> {
+        self.report(node, cause, fix);
         None
     }
 
     pub fn check<T>(&mut self, node: &Node, result: Result<T, Problem>) -> Option<T> {
-        result.map_err(|problem| self.report(node, problem)).ok()
+        result.map_err(|it| self.report_problem(node, it)).ok()
     }
 
     pub fn warn(&mut self, node: &Node, text: &str) {
@@ -138,46 +132,35 @@ impl<'a> Reader<'a> {
     }
 
     pub fn text<'n>(&mut self, node: &'n Node) -> Option<&'n str> {
-        match &*node.value {
-            Value::List(_) => self.fail(
-                node,
+        let (cause, fix) = match &*node.value {
+            Value::List(_) => (
                 "a single value belongs here, and this is a list",
                 "if the brackets are part of it, put it in quotes",
             ),
-            Value::Map(_) => self.fail(
-                node,
+            Value::Map(_) => (
                 "a single value belongs here, and this has keys",
                 "if a colon or braces are part of it, put it in quotes",
             ),
-            Value::Text { text, .. } if text.contains(['\0', char::REPLACEMENT_CHARACTER]) => self
-                .fail(
-                    node,
-                    "it has bytes that are not text",
-                    "save the file as UTF-8",
-                ),
-            Value::Text { text, plain: true } if text.starts_with(['\u{201c}', '\u{2018}']) => {
-                self.fail(node, "it starts with a curly quote", "use straight quotes")
+            Value::Text { text, .. } if text.contains(['\0', char::REPLACEMENT_CHARACTER]) => {
+                ("it has bytes that are not text", "save the file as UTF-8")
             }
-            Value::Text { text, .. } => Some(text),
-        }
+            Value::Text { text, plain: true } if text.starts_with(['\u{201c}', '\u{2018}']) => {
+                ("it starts with a curly quote", "use straight quotes")
+            }
+            Value::Text { text, .. } => return Some(text),
+        };
+        self.fail(node, cause, fix)
     }
 
     /// As `text`, where a line that YAML has joined to the next one would be misread.
     pub fn line<'n>(&mut self, node: &'n Node) -> Option<&'n str> {
         let text = self.text(node)?;
         let start = node.span.start;
-        let written = self
-            .lines
-            .get(start.line().wrapping_sub(1))
-            .copied()
-            .unwrap_or_default();
+        let written = self.lines.get(start.line().wrapping_sub(1)).unwrap_or(&"");
         let joined = node.span.end.line() > start.line() && !written.contains(text);
         if node.plain().is_some() && joined {
-            return self.fail(
-                node,
-                "the value runs on into the next line",
-                "start each entry with \"- \", and indent all alike",
-            );
+            let fix = "start each entry with \"- \", and indent all alike";
+            return self.fail(node, "the value runs on into the next line", fix);
         }
         Some(text)
     }
@@ -221,23 +204,14 @@ impl<'a> Reader<'a> {
     pub fn choice(&mut self, node: &Node, words: &[&str]) -> Option<usize> {
         let text = self.text(node)?.to_lowercase();
         let found = words.iter().position(|word| *word == text);
-        found.or_else(|| {
-            self.fail(
-                node,
-                "there is no such choice",
-                format!("write one of {}", words.join(", ")),
-            )
-        })
+        let fix = format!("write one of {}", words.join(", "));
+        found.or_else(|| self.fail(node, "there is no such choice", fix))
     }
 
     /// A list's items, or a lone value as the only one. Empty items are dropped.
     pub fn items(&self, node: &Node) -> Vec<Node> {
         match &*node.value {
-            Value::List(items) => items
-                .iter()
-                .filter(|item| !item.is_null())
-                .cloned()
-                .collect(),
+            Value::List(items) => items.iter().filter(|it| !it.is_null()).cloned().collect(),
             _ => vec![node.clone()],
         }
     }
@@ -247,36 +221,28 @@ impl<'a> Reader<'a> {
         let Value::Map(written) = &*node.value else {
             return None;
         };
-        let (mut pairs, mut merged, mut seen) = (Vec::new(), Vec::new(), HashSet::new());
+        let (mut pairs, mut merged, mut seen) = (Pairs::new(), Pairs::new(), HashSet::new());
         for (key, value) in written {
             if !seen.insert(key.text().map(str::to_owned)) {
-                self.report(
-                    key,
-                    Problem::new(
-                        "this key was given before, and one of the two would be lost",
-                        "join them",
-                    ),
-                );
+                let cause = "this key was given before, and one of the two would be lost";
+                self.report(key, cause, "join them");
             } else if key.plain() == Some("<<") {
                 for other in self.items(value) {
-                    let found = self.pairs(&other).or_else(|| {
-                        self.fail(
+                    match self.pairs(&other) {
+                        Some(found) => merged.extend(found),
+                        None => self.report(
                             key,
                             "only keys can be merged",
                             "name an anchor that has keys",
-                        )
-                    });
-                    merged.extend(found.into_iter().flatten());
+                        ),
+                    }
                 }
             } else {
                 pairs.push((key.clone(), value.clone()));
             }
         }
-        pairs.extend(
-            merged
-                .into_iter()
-                .filter(|(key, _)| seen.insert(key.text().map(str::to_owned))),
-        );
+        merged.retain(|(key, _)| seen.insert(key.text().map(str::to_owned)));
+        pairs.extend(merged);
         Some(pairs)
     }
 
@@ -285,23 +251,15 @@ impl<'a> Reader<'a> {
         let mut found = [const { None }; N];
         for (key, value) in pairs {
             let name = key.text().unwrap_or_default();
-            match (
-                names.iter().position(|known| *known == name),
-                nearest(name, names),
-            ) {
-                (Some(index), _) => found[index] = Some(value),
-                (None, Some(near)) => self.report(
-                    &key,
-                    Problem::new("there is no such key", format!("did you mean {near}?")),
-                ),
-                (None, None) => self.report(
-                    &key,
-                    Problem::new(
-                        "there is no such key",
-                        format!("an entry has {}", names.join(", ")),
-                    ),
-                ),
+            if let Some(index) = names.iter().position(|known| *known == name) {
+                found[index] = Some(value);
+                continue;
             }
+            let fix = match nearest(name, names) {
+                Some(near) => format!("did you mean {near}?"),
+                None => format!("an entry has {}", names.join(", ")),
+            };
+            self.report(&key, "there is no such key", fix);
         }
         found
     }

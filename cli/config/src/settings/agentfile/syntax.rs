@@ -14,12 +14,11 @@ use crate::yaml::{self, Node, Stop};
 const MAX_UNQUOTED: usize = 20;
 
 pub fn parse(text: &str, reader: &mut Reader<'_>) -> Option<Node> {
-    if let Some((line, problem)) = (1..)
-        .zip(text.lines())
-        .find_map(|(n, line)| Some((n, foreign(line)?)))
-    {
-        reader.report_at(line, 0, None, problem);
-        return None;
+    for (number, line) in (1..).zip(text.lines()) {
+        if let Some(problem) = foreign(line) {
+            reader.report_at(number, 0, None, problem);
+            return None;
+        }
     }
     let mut text = text.to_owned();
     for _ in 0..MAX_UNQUOTED {
@@ -36,20 +35,12 @@ pub fn parse(text: &str, reader: &mut Reader<'_>) -> Option<Node> {
             return None;
         };
         let length = text[word.clone()].chars().count();
-        let (cause, example) = match text.as_bytes()[word.start] {
-            b'!' => (
-                "YAML reads a word that starts with ! as a tag",
-                "!ads.example.com",
-            ),
-            b'*' => (
-                "YAML reads a word that starts with * as an alias",
-                "*.example.com",
-            ),
-            _ => (
-                "YAML reads a word that starts with [ as a list",
-                "[2001:db8::1]:443",
-            ),
+        let (mark, meaning, example) = match text.as_bytes()[word.start] {
+            b'!' => ('!', "a tag", "!ads.example.com"),
+            b'*' => ('*', "an alias", "*.example.com"),
+            _ => ('[', "a list", "[2001:db8::1]:443"),
         };
+        let cause = format!("YAML reads a word that starts with {mark} as {meaning}");
         let shown = &*stop.section == "network" && Entry::parse(&text[word.clone()]).is_ok();
         let problem = Problem::new(cause, format!("put it in quotes, as in \"{example}\""));
         reader.report_at(line, column, Some(if shown { length } else { 0 }), problem);
@@ -101,19 +92,11 @@ fn explain(text: &str, stop: &Stop, reader: &mut Reader<'_>) {
     };
     // The parser may blame the line before.
     let mut near = (1..).zip(text.lines()).skip(line.saturating_sub(1)).take(2);
-    match near
-        .find(|(_, line)| has_tab(line))
-        .filter(|_| stop.suspect_from.is_some())
-    {
-        Some((line, _)) => {
-            let problem = Problem::new(
-                "the line is indented with a tab, which YAML forbids",
-                "indent with spaces",
-            );
-            reader.report_at(line, 0, None, problem);
-        }
-        None => reader.report_at(line, column, Some(0), Problem::new(&stop.cause, stop.fix)),
+    if let Some((line, _)) = near.find(|(_, line)| stop.suspect_from.is_some() && has_tab(line)) {
+        let cause = "the line is indented with a tab, which YAML forbids";
+        return reader.report_at(line, 0, None, Problem::new(cause, "indent with spaces"));
     }
+    reader.report_at(line, column, Some(0), Problem::new(&stop.cause, stop.fix));
 }
 
 /// The line, the column and the bytes of the first word near the stop that needs quotes.
@@ -124,11 +107,8 @@ fn unquoted(text: &str, stop: &Stop) -> Option<(usize, usize, Range<usize>)> {
         if suspects.contains(&number)
             && let Some(word) = needs_quotes(line, text)
         {
-            return Some((
-                number,
-                line[..word.start].chars().count(),
-                offset + word.start..offset + word.end,
-            ));
+            let column = line[..word.start].chars().count();
+            return Some((number, column, offset + word.start..offset + word.end));
         }
         offset += line.len();
     }

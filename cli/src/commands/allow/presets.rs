@@ -8,7 +8,6 @@ use fence_config::spec::{BackendSpec, ContainerSpec, EngineKind, ImageSource, Ne
 use fence_config::values::BackendChoice;
 use fence_core::policy::{Options, Policy};
 use fence_core::rule::Rule;
-use fence_protocol::control::{Request, Response};
 use fence_runtime::messages;
 use fence_runtime::state::Found;
 
@@ -30,8 +29,10 @@ pub fn rules(wanted: &[Wanted], run: &Found) -> Result<Vec<Rule>, Failure> {
             messages::say(format_args!("note: {}", preset.no_client()));
             continue;
         };
-        let pinned = pin.rules.into_iter().map(|(rule, _)| rule);
-        rules.extend(pinned.map(|rule| if *deny { rule.into_deny() } else { rule }));
+        rules.extend(
+            pin.rules()
+                .map(|rule| if *deny { rule.into_deny() } else { rule }),
+        );
         if !deny && !preset.settings.named.is_empty() {
             messages::say(format_args!(
                 "note: a live run gets the hosts of {}, but your client's settings reach only a run that starts with the preset",
@@ -43,18 +44,14 @@ pub fn rules(wanted: &[Wanted], run: &Found) -> Result<Vec<Rule>, Failure> {
 }
 
 fn learner(run: &Found) -> Result<Learner, Failure> {
-    let Response::Policy { rules, .. } = live::call(run, &Request::Policy)? else {
-        return Err(live::unexpected());
-    };
     let options = Options {
         allow_private: run.record.policy.allow_private,
         ..Options::default()
     };
     let mounts = run.record.mounts.iter().filter(|it| it.writable);
-    let holds_home = paths::home().is_some_and(|home| home.starts_with(&run.project));
-    let project = (!holds_home).then(|| run.project.clone());
+    let project = (!paths::holds_home(&run.project)).then(|| run.project.clone());
     let writable = mounts.map(|it| it.source.clone().into()).chain(project);
-    let policy = Policy::new(rules, options);
+    let policy = Policy::new(live::rules(run)?, options);
     let mut learner = Learner::new(backend(run)?, &policy, writable.collect());
     let user = fence_config::layers::user(paths::config_dir().as_deref(), &run.project);
     learner.network = Network::new(&user.settings);
