@@ -30,7 +30,7 @@ pub struct Cluster {
     /// The image that `fence image` made, as the cluster knows it
     #[arg(long, value_name = "IMAGE", default_value = fence_runtime::own_image::DEFAULT_NAME)]
     #[arg(value_parser = fence_config::values::image)]
-    pub netd_image: String,
+    pub sidecar_image: String,
 
     /// The Secret that holds the values of secrets and passed variables [default: the Job's name]
     #[arg(long, value_name = "NAME", value_parser = object_name)]

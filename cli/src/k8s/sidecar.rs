@@ -57,7 +57,7 @@ pub fn part(spec: &RunSpec, cluster: &Cluster, policy: &Policy, env: Vec<Value>)
     let args: Vec<_> = (flags(spec, policy).iter().map(|it| unexpanded(it))).collect();
     let container = json!({
         "name": "fence",
-        "image": cluster.netd_image,
+        "image": cluster.sidecar_image,
         "command": [BINARY, "sidecar"],
         "args": args,
         "env": env,

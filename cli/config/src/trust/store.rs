@@ -3,7 +3,7 @@
 
 use std::collections::BTreeSet;
 use std::fs::File;
-use std::io::{self, ErrorKind, Write};
+use std::io::{self, ErrorKind, Read, Write};
 use std::path::{Path, PathBuf};
 
 use nix::fcntl::{Flock, FlockArg};
@@ -11,7 +11,6 @@ use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256};
 
 use crate::failure::Failure;
-use crate::files;
 use crate::paths::{self, shown};
 
 const VERSION: u64 = 1;
@@ -56,10 +55,12 @@ impl Store {
     pub fn read(&self, project: &Path) -> Result<Known, Failure> {
         let project = real(project)?;
         let path = self.file(&project, "json");
-        let bytes = match File::open(&path).and_then(|file| files::read_up_to(file, MAX_RECORD)) {
+        let mut bytes = Vec::new();
+        match File::open(&path).and_then(|file| file.take(MAX_RECORD).read_to_end(&mut bytes)) {
+            Ok(_) => {}
             Err(error) if error.kind() == ErrorKind::NotFound => return Ok(self.unseen(&project)),
-            read => read.map_err(|error| failed(&path, &error))?,
-        };
+            Err(error) => return Err(failed(&path, &error)),
+        }
         let record: serde_json::Value = serde_json::from_slice(&bytes).unwrap_or_default();
         match record["version"].as_u64() {
             Some(VERSION) => Ok(serde_json::from_value(record).map_or(Known::Damaged, Known::Seen)),
