@@ -10,6 +10,10 @@ pub mod network;
 #[cfg(target_os = "linux")]
 pub mod nfnetlink;
 #[cfg(target_os = "linux")]
+pub mod nftables;
+#[cfg(target_os = "linux")]
+pub mod seccomp;
+#[cfg(target_os = "linux")]
 pub mod sockets;
 #[cfg(target_os = "linux")]
 pub mod steering;

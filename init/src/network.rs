@@ -1,15 +1,16 @@
 //! Makes every address local. The namespace has no link, so whatever the
 //! command sends comes straight back in, where the ruleset steers it to netd.
 
-use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
+use std::net::IpAddr;
 
 use fence_protocol::handover::Network;
 use fence_protocol::{Context, StepError};
+use rtnetlink::packet_route::AddressFamily;
 use rtnetlink::packet_route::address::AddressHeaderFlags;
 use rtnetlink::packet_route::link::LinkAttribute;
-use rtnetlink::packet_route::route::{RouteScope, RouteType};
+use rtnetlink::packet_route::route::{RouteAttribute, RouteMessage, RouteScope, RouteType};
 use rtnetlink::packet_route::rule::RuleAction;
-use rtnetlink::{Error, Handle, LinkUnspec, RouteMessageBuilder};
+use rtnetlink::{Error, Handle, LinkUnspec, RouteMessageBuilder, RuleAddRequest};
 
 const LOOPBACK: u32 = 1;
 /// A table of its own: in the main one, the kernel would take every address
@@ -21,19 +22,13 @@ const PACKET_SIZE: u32 = 500_000;
 pub fn configure(network: &Network) -> Result<bool, StepError> {
     refuse_links()?;
     with_handle(async |handle| {
-        let up = LinkUnspec::new_with_index(LOOPBACK).up().build();
-        handle
-            .link()
-            .change(up)
-            .execute()
-            .await
-            .context("bringing up the sandbox's loopback")?;
+        bring_up_loopback(&handle).await?;
         enlarge_packets(&handle).await;
-        capture_v4(&handle, network.own_v4)
+        capture(&handle, network.own_v4.into())
             .await
             .context("routing the sandbox's traffic")?;
         // Hosts often switch IPv6 off. The sandbox then has none, which opens nothing.
-        Ok(capture_v6(&handle, network.own_v6).await.is_ok())
+        Ok(capture(&handle, network.own_v6.into()).await.is_ok())
     })
 }
 
@@ -73,45 +68,41 @@ fn refuse_links() -> Result<(), StepError> {
     }
 }
 
-async fn capture_v4(handle: &Handle, own: Ipv4Addr) -> Result<(), Error> {
-    handle
-        .address()
-        .add(LOOPBACK, own.into(), 32)
-        .execute()
-        .await?;
-    let route = RouteMessageBuilder::<Ipv4Addr>::new()
-        .pref_source(own)
-        .scope(RouteScope::Host);
-    handle.route().add(local(route).build()).execute().await?;
-    handle
-        .rule()
-        .add()
-        .v4()
-        .table_id(TABLE)
-        .action(RuleAction::ToTable)
-        .execute()
-        .await
+pub(crate) async fn bring_up_loopback(handle: &Handle) -> Result<(), StepError> {
+    let up = LinkUnspec::new_with_index(LOOPBACK).up().build();
+    (handle.link().change(up).execute().await).context("bringing up the sandbox's loopback")
 }
 
-async fn capture_v6(handle: &Handle, own: Ipv6Addr) -> Result<(), Error> {
-    let mut address = handle.address().add(LOOPBACK, IpAddr::V6(own), 128);
-    address.message_mut().header.flags = AddressHeaderFlags::Nodad;
+async fn capture(handle: &Handle, own: IpAddr) -> Result<(), Error> {
+    let length = if own.is_ipv4() { 32 } else { 128 };
+    let mut address = handle.address().add(LOOPBACK, own, length);
+    let header = &mut address.message_mut().header;
+    let (mut route, rule) = all_local(handle, header.family, TABLE);
+    match own {
+        IpAddr::V4(_) => route
+            .attributes
+            .push(RouteAttribute::PrefSource(own.into())),
+        IpAddr::V6(_) => header.flags = AddressHeaderFlags::Nodad,
+    }
     address.execute().await?;
-    let route = RouteMessageBuilder::<Ipv6Addr>::new();
-    handle.route().add(local(route).build()).execute().await?;
-    handle
-        .rule()
-        .add()
-        .v6()
-        .table_id(TABLE)
-        .action(RuleAction::ToTable)
-        .execute()
-        .await
+    handle.route().add(route).execute().await?;
+    rule.execute().await
 }
 
-fn local<T>(route: RouteMessageBuilder<T>) -> RouteMessageBuilder<T> {
-    route
+/// A route that makes every address of a family local, and a rule that leads to its table.
+pub(crate) fn all_local(
+    handle: &Handle,
+    family: AddressFamily,
+    table: u32,
+) -> (RouteMessage, RuleAddRequest) {
+    let mut route = RouteMessageBuilder::<IpAddr>::new()
         .kind(RouteType::Local)
+        .scope(RouteScope::Host)
         .output_interface(LOOPBACK)
-        .table_id(TABLE)
+        .table_id(table)
+        .build();
+    let mut rule = handle.rule().add().table_id(table);
+    route.header.address_family = family;
+    rule.message_mut().header.family = family;
+    (route, rule.action(RuleAction::ToTable))
 }

@@ -1,4 +1,5 @@
-//! Requests to netfilter, and their acknowledgements.
+//! Requests to netfilter, and their acknowledgements. The few kinds that init needs are written by
+//! hand: a static binary cannot link libnftnl, since distributions ship no static libmnl.
 
 use std::os::fd::{AsRawFd, BorrowedFd};
 
@@ -8,7 +9,9 @@ use nix::sys::socket::{MsgFlags, recv, send};
 use fence_protocol::channel::retry;
 pub use fence_protocol::handover::Rejected;
 
-const HEADER: usize = 16;
+pub const NETLINK_HEADER: usize = 16;
+/// With netfilter's own. A message's attributes follow them.
+pub const HEADERS: usize = NETLINK_HEADER + 4;
 /// An error quotes its request, but only the start is read.
 const REPLY_BUFFER: usize = 1024;
 
@@ -37,7 +40,7 @@ pub fn transact(socket: BorrowedFd<'_>, request: &[u8]) -> Result<(), Rejected> 
 fn acknowledgement(reply: &[u8]) -> Option<Result<(), Rejected>> {
     let kind = u16::from_ne_bytes(*reply.get(4..)?.first_chunk()?);
     let sequence = u32::from_ne_bytes(*reply.get(8..)?.first_chunk()?);
-    let status = i32::from_ne_bytes(*reply.get(HEADER..)?.first_chunk()?);
+    let status = i32::from_ne_bytes(*reply.get(NETLINK_HEADER..)?.first_chunk()?);
     (i32::from(kind) == libc::NLMSG_ERROR).then_some(match status {
         0 => Ok(()),
         _ => Err(Rejected {
@@ -47,48 +50,34 @@ fn acknowledgement(reply: &[u8]) -> Option<Result<(), Rejected>> {
     })
 }
 
-/// Writes the few requests that init makes itself. A static binary cannot link
-/// libnftnl, since distributions ship no static libmnl.
-#[derive(Default)]
-pub struct Request(pub Vec<u8>);
+pub fn message(kind: i32, flags: i32, family: i32, resource: u16, body: &[Vec<u8>]) -> Vec<u8> {
+    let body = body.concat();
+    let mut message = Vec::from(((HEADERS + body.len()) as u32).to_ne_bytes());
+    message.extend((kind as u16).to_ne_bytes());
+    message.extend(((flags | libc::NLM_F_REQUEST) as u16).to_ne_bytes());
+    // The sequence number and the sender.
+    message.extend([0; 8]);
+    message.extend([family as u8, libc::NFNETLINK_V0 as u8]);
+    message.extend(resource.to_be_bytes());
+    message.extend(body);
+    message
+}
 
-impl Request {
-    pub fn message(
-        &mut self,
-        kind: i32,
-        flags: i32,
-        family: i32,
-        resource: u16,
-        body: impl FnOnce(&mut Self),
-    ) {
-        let start = self.0.len();
-        self.0.extend([0; 4]);
-        self.0.extend((kind as u16).to_ne_bytes());
-        self.0
-            .extend(((flags | libc::NLM_F_REQUEST) as u16).to_ne_bytes());
-        self.0.extend([0; 8]);
-        self.0.extend([family as u8, libc::NFNETLINK_V0 as u8]);
-        self.0.extend(resource.to_be_bytes());
-        body(self);
-        let length = (self.0.len() - start) as u32;
-        self.0[start..start + 4].copy_from_slice(&length.to_ne_bytes());
-    }
+pub fn attribute(kind: i32, value: &[u8]) -> Vec<u8> {
+    let length = u16::try_from(4 + value.len()).expect("callers bound their attributes");
+    let mut bytes = [&length.to_ne_bytes(), &(kind as u16).to_ne_bytes(), value].concat();
+    bytes.resize(bytes.len().next_multiple_of(4), 0);
+    bytes
+}
 
-    pub fn attribute(&mut self, kind: i32, value: &[u8]) {
-        self.attribute_with(kind, |request| request.0.extend(value));
-    }
-
-    pub fn nested(&mut self, kind: i32, body: impl FnOnce(&mut Self)) {
-        self.attribute_with(kind | libc::NLA_F_NESTED, body);
-    }
-
-    fn attribute_with(&mut self, kind: i32, body: impl FnOnce(&mut Self)) {
-        let start = self.0.len();
-        self.0.extend([0; 2]);
-        self.0.extend((kind as u16).to_ne_bytes());
-        body(self);
-        let length = u16::try_from(self.0.len() - start).expect("callers bound their attributes");
-        self.0[start..start + 2].copy_from_slice(&length.to_ne_bytes());
-        self.0.resize(self.0.len().next_multiple_of(4), 0);
-    }
+/// The kind and the value of each attribute in `bytes`.
+pub fn attributes(mut bytes: &[u8]) -> impl Iterator<Item = (i32, &[u8])> {
+    std::iter::from_fn(move || {
+        let &[a, b, c, d] = bytes.first_chunk()?;
+        let length = usize::from(u16::from_ne_bytes([a, b]));
+        let value = bytes.get(4..length)?;
+        bytes = bytes.get(length.next_multiple_of(4)..).unwrap_or_default();
+        let kind = i32::from(u16::from_ne_bytes([c, d])) & libc::NLA_TYPE_MASK;
+        Some((kind, value))
+    })
 }

@@ -3,12 +3,12 @@
 
 use std::io;
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
-use std::os::fd::{AsFd, BorrowedFd};
+use std::os::fd::{AsFd, BorrowedFd, RawFd};
 
-use crate::nfnetlink::{Request, transact};
+use crate::nfnetlink::{attribute, message, transact};
 use fence_protocol::handover::Network;
 use fence_protocol::{Context, StepError};
-use socket2::{Domain, Protocol, Socket, Type};
+use socket2::{Domain, Socket, Type};
 
 const DNS_PORT: u16 = 53;
 const BACKLOG: i32 = 4096;
@@ -92,13 +92,24 @@ fn raw(family: IpAddr) -> io::Result<Socket> {
     )
 }
 
+pub fn netlink(protocol: i32) -> io::Result<Socket> {
+    let domain = Domain::from(libc::AF_NETLINK);
+    Socket::new(domain, Type::RAW.nonblocking(), Some(protocol.into()))
+}
+
 pub fn netfilter() -> io::Result<Socket> {
-    let protocol = Protocol::from(libc::NETLINK_NETFILTER);
-    Socket::new(
-        Domain::from(libc::AF_NETLINK),
-        Type::RAW.nonblocking(),
-        Some(protocol),
-    )
+    netlink(libc::NETLINK_NETFILTER)
+}
+
+/// The first words of a socket option that no crate here wraps.
+pub fn option<const N: usize>(socket: RawFd, level: i32, name: i32) -> io::Result<[u32; N]> {
+    let mut words = [0; N];
+    let (value, mut length) = (words.as_mut_ptr().cast(), 4 * N as libc::socklen_t);
+    // SAFETY: the kernel writes at most `length` bytes, which is the size of `words`.
+    nix::errno::Errno::result(unsafe {
+        libc::getsockopt(socket, level, name, value, &mut length)
+    })?;
+    Ok(words)
 }
 
 /// Joining the group takes a capability; reading from it afterwards does not.
@@ -107,14 +118,14 @@ pub fn refusal_log(group: u16) -> io::Result<Socket> {
     socket.set_recv_buffer_size(RECEIVE_BUFFER)?;
     let mut mode = LOGGED_BYTES.to_be_bytes().to_vec();
     mode.extend([libc::NFULNL_COPY_PACKET as u8, 0]);
-    let mut request = Request::default();
     let kind = libc::NFNL_SUBSYS_ULOG << 8 | libc::NFULNL_MSG_CONFIG;
-    request.message(kind, libc::NLM_F_ACK, libc::AF_UNSPEC, group, |body| {
-        body.attribute(libc::NFULA_CFG_CMD, &[libc::NFULNL_CFG_CMD_BIND as u8]);
-        body.attribute(libc::NFULA_CFG_MODE, &mode);
+    let settings = [
+        attribute(libc::NFULA_CFG_CMD, &[libc::NFULNL_CFG_CMD_BIND as u8]),
+        attribute(libc::NFULA_CFG_MODE, &mode),
         // One packet a message, at once, so that a lost message is one lost refusal.
-        body.attribute(libc::NFULA_CFG_QTHRESH, &1u32.to_be_bytes());
-    });
-    transact(socket.as_fd(), &request.0).map_err(|rejected| rejected.error())?;
+        attribute(libc::NFULA_CFG_QTHRESH, &1u32.to_be_bytes()),
+    ];
+    let request = message(kind, libc::NLM_F_ACK, libc::AF_UNSPEC, group, &settings);
+    transact(socket.as_fd(), &request).map_err(|rejected| rejected.error())?;
     Ok(socket)
 }

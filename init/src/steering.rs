@@ -1,16 +1,13 @@
 //! For a namespace that has a link: a policy route that turns marked packets back in.
 //! It opens and shuts nothing, so it is harmless when it outlives the ruleset.
 
-use std::net::{Ipv4Addr, Ipv6Addr};
-
-use rtnetlink::packet_route::route::{RouteMessage, RouteScope, RouteType};
-use rtnetlink::packet_route::rule::{RuleAction, RuleMessage};
-use rtnetlink::{Error, Handle, LinkUnspec, RouteMessageBuilder};
-
-use crate::network::with_handle;
 use fence_protocol::{Context, StepError};
+use rtnetlink::packet_route::AddressFamily::{self, Inet, Inet6};
+use rtnetlink::packet_route::route::RouteMessage;
+use rtnetlink::{Error, Handle, RuleAddRequest};
 
-const LOOPBACK: u32 = 1;
+use crate::network::{all_local, bring_up_loopback, with_handle};
+
 /// Clear of the low numbers that VPNs and network plug-ins take.
 const TABLE: u32 = 0x00fe_0000;
 /// Straight after the kernel's rule for local addresses.
@@ -19,17 +16,17 @@ const PRIORITY: u32 = 1;
 /// Returns whether the namespace has IPv6.
 pub fn add(mark: u32) -> Result<bool, StepError> {
     with_handle(async |handle| {
-        let up = LinkUnspec::new_with_index(LOOPBACK).up().build();
-        (handle.link().change(up).execute().await).context("bringing up the loopback")?;
-        let [v4, v6] = families(&handle, mark);
-        steer(&handle, v4).await.context("adding a policy route")?;
-        Ok(steer(&handle, v6).await.is_ok())
+        bring_up_loopback(&handle).await?;
+        (steer(&handle, Inet, mark).await).context("adding a policy route")?;
+        Ok(steer(&handle, Inet6, mark).await.is_ok())
     })
 }
 
 pub fn remove(mark: u32) -> Result<(), StepError> {
     with_handle(async |handle| {
-        for (route, rule) in families(&handle, mark) {
+        for family in [Inet, Inet6] {
+            let (route, mut rule) = marked(&handle, family, mark);
+            let rule = rule.message_mut().clone();
             // Either may never have been there.
             let _ = handle.rule().del(rule).execute().await;
             let _ = handle.route().del(route).execute().await;
@@ -38,29 +35,17 @@ pub fn remove(mark: u32) -> Result<(), StepError> {
     })
 }
 
-async fn steer(handle: &Handle, (route, rule): (RouteMessage, RuleMessage)) -> Result<(), Error> {
+async fn steer(handle: &Handle, family: AddressFamily, mark: u32) -> Result<(), Error> {
+    let (route, rule) = marked(handle, family, mark);
     handle.route().add(route).replace().execute().await?;
-    let mut request = handle.rule().add();
-    *request.message_mut() = rule;
-    match request.execute().await {
+    match rule.execute().await {
         // An earlier fence's.
         Err(Error::NetlinkError(error)) if error.raw_code() == -libc::EEXIST => Ok(()),
         outcome => outcome,
     }
 }
 
-fn families(handle: &Handle, mark: u32) -> [(RouteMessage, RuleMessage); 2] {
-    fn local<T>(route: RouteMessageBuilder<T>) -> RouteMessageBuilder<T> {
-        (route.kind(RouteType::Local).output_interface(LOOPBACK)).table_id(TABLE)
-    }
-    let rule = || {
-        let rule = handle.rule().add().fw_mark(mark).priority(PRIORITY);
-        rule.table_id(TABLE).action(RuleAction::ToTable)
-    };
-    let v4 = RouteMessageBuilder::<Ipv4Addr>::new().scope(RouteScope::Host);
-    let v6 = RouteMessageBuilder::<Ipv6Addr>::new();
-    [
-        (local(v4).build(), rule().v4().message_mut().clone()),
-        (local(v6).build(), rule().v6().message_mut().clone()),
-    ]
+fn marked(handle: &Handle, family: AddressFamily, mark: u32) -> (RouteMessage, RuleAddRequest) {
+    let (route, rule) = all_local(handle, family, TABLE);
+    (route, rule.fw_mark(mark).priority(PRIORITY))
 }

@@ -3,19 +3,16 @@
 //!
 //! Each of these holds for one thread and those that it starts, so this runs first.
 
-use std::collections::BTreeMap;
 use std::os::fd::BorrowedFd;
 
 use fence_init::capabilities;
+use fence_init::seccomp::Calls;
 use fence_protocol::{Context, StepError};
 use landlock::{
     ABI, Access, AccessFs, AccessNet, PathBeneath, PathFd, Ruleset, RulesetAttr,
     RulesetCreatedAttr, RulesetError, RulesetStatus, Scope,
 };
-use seccompiler::{
-    BackendError, BpfProgram, SeccompAction, SeccompCmpArgLen, SeccompCmpOp, SeccompCondition,
-    SeccompFilter, SeccompRule,
-};
+use seccompiler::{BackendError, BpfProgram, SeccompAction, SeccompCmpOp};
 
 /// An older kernel enforces the part that it knows.
 const LANDLOCK: ABI = ABI::V6;
@@ -82,62 +79,27 @@ fn landlock(status_dir: BorrowedFd<'_>) -> Result<RulesetStatus, RulesetError> {
 
 /// Everything else is "not implemented", which makes libc fall back from clone3 to clone.
 fn filter() -> Result<BpfProgram, BackendError> {
-    let is = |index: u8, mask: i32, value: i32| {
-        let comparison = SeccompCmpOp::MaskedEq((mask as u32).into());
-        SeccompCondition::new(
-            index,
-            SeccompCmpArgLen::Dword,
-            comparison,
-            (value as u32).into(),
-        )
-    };
-    let when = |conditions: &[(u8, i32, i32)]| {
-        let conditions = conditions
-            .iter()
-            .map(|&(index, mask, value)| is(index, mask, value));
-        SeccompRule::new(conditions.collect::<Result<_, _>>()?)
-    };
-    const ALL: i32 = -1;
     const SOCKET_TYPE: i32 = 0xf;
-    let mut rules: BTreeMap<_, _> = ALLOWED.iter().map(|&call| (call, Vec::new())).collect();
-    rules.extend([
-        (
-            libc::SYS_clone,
-            vec![when(&[(0, libc::CLONE_THREAD, libc::CLONE_THREAD)])?],
-        ),
-        (
-            libc::SYS_socket,
-            vec![
-                when(&[(0, ALL, libc::AF_INET)])?,
-                when(&[(0, ALL, libc::AF_INET6)])?,
-                when(&[(0, ALL, libc::AF_NETLINK), (2, ALL, libc::NETLINK_ROUTE)])?,
-            ],
-        ),
-        // A pair of datagram sockets could be connected afresh, to any path.
-        (
-            libc::SYS_socketpair,
-            vec![when(&[(1, SOCKET_TYPE, libc::SOCK_STREAM)])?],
-        ),
-        (
-            libc::SYS_ioctl,
-            [libc::FIONBIO, libc::FIONREAD, libc::TIOCOUTQ]
-                .into_iter()
-                .map(|request| when(&[(1, ALL, request as i32)]))
-                .collect::<Result<_, _>>()?,
-        ),
-        // For abort.
-        (
-            libc::SYS_tgkill,
-            vec![when(&[(0, ALL, std::process::id() as i32)])?],
-        ),
-    ]);
-    SeccompFilter::new(
-        rules,
-        SeccompAction::Errno(libc::ENOSYS as u32),
-        SeccompAction::Allow,
-        std::env::consts::ARCH.try_into()?,
-    )?
-    .try_into()
+    let is = |index, value: i32| (index, SeccompCmpOp::Eq, value as u64);
+    let masked =
+        |index, mask: i32, value: i32| (index, SeccompCmpOp::MaskedEq(mask as u64), value as u64);
+    let mut allowed = Calls::new(ALLOWED);
+    let thread = masked(0, libc::CLONE_THREAD, libc::CLONE_THREAD);
+    allowed.add(libc::SYS_clone, &[thread])?;
+    allowed.add(libc::SYS_socket, &[is(0, libc::AF_INET)])?;
+    allowed.add(libc::SYS_socket, &[is(0, libc::AF_INET6)])?;
+    let routes = [is(0, libc::AF_NETLINK), is(2, libc::NETLINK_ROUTE)];
+    allowed.add(libc::SYS_socket, &routes)?;
+    // A pair of datagram sockets could be connected afresh, to any path.
+    let stream = masked(1, SOCKET_TYPE, libc::SOCK_STREAM);
+    allowed.add(libc::SYS_socketpair, &[stream])?;
+    for request in [libc::FIONBIO, libc::FIONREAD, libc::TIOCOUTQ] {
+        allowed.add(libc::SYS_ioctl, &[is(1, request as i32)])?;
+    }
+    // For abort.
+    allowed.add(libc::SYS_tgkill, &[is(0, std::process::id() as i32)])?;
+    let absent = SeccompAction::Errno(libc::ENOSYS as u32);
+    allowed.filter(SeccompAction::Allow, absent)
 }
 
 #[cfg(test)]

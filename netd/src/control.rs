@@ -11,7 +11,7 @@ use tokio::net::{UnixListener, UnixStream};
 use tokio::time::timeout;
 
 use crate::gate::Gate;
-use crate::runtime::PAUSE_AFTER_ERROR;
+use crate::runtime::{BoxError, PAUSE_AFTER_ERROR};
 use crate::state::State;
 
 pub fn serve(listener: OwnedFd, state: Arc<State>, gate: Gate) -> io::Result<()> {
@@ -20,10 +20,8 @@ pub fn serve(listener: OwnedFd, state: Arc<State>, gate: Gate) -> io::Result<()>
         loop {
             match listener.accept().await {
                 Ok((stream, _)) => {
-                    _ = tokio::spawn(timeout(
-                        PATIENCE,
-                        serve_client(stream, state.clone(), gate.clone()),
-                    ))
+                    let serving = serve_client(stream, state.clone(), gate.clone());
+                    tokio::spawn(timeout(PATIENCE, serving));
                 }
                 Err(_) => tokio::time::sleep(PAUSE_AFTER_ERROR).await,
             }
@@ -46,13 +44,13 @@ async fn serve_client(mut stream: UnixStream, state: Arc<State>, gate: Gate) -> 
         Ok(request) => answer(request, &state, &gate).await,
         Err(error) => Err(format!(
             "the run does not understand the request ({error}); it may be of an older fence"
-        )),
+        )
+        .into()),
     };
-    stream
-        .write_all(&line(
-            &response.unwrap_or_else(|message| Response::Error { message }),
-        ))
-        .await
+    let response = response.unwrap_or_else(|error| Response::Error {
+        message: error.to_string(),
+    });
+    stream.write_all(&line(&response)).await
 }
 
 /// Whether the process is in our own PID namespace, and not in one below it.
@@ -75,7 +73,7 @@ fn namespace_depth(pid: Pid) -> Option<usize> {
     Some(pids.split_whitespace().filter(is_live).count())
 }
 
-async fn answer(request: Request, state: &State, gate: &Gate) -> Result<Response, String> {
+async fn answer(request: Request, state: &State, gate: &Gate) -> Result<Response, BoxError> {
     let policy = state.policy();
     Ok(match request {
         Request::Add { rules } => {

@@ -8,6 +8,9 @@ use std::time::Duration;
 
 use tokio::net::{TcpListener, TcpStream};
 
+/// For an error that is only ever shown.
+pub type BoxError = Box<dyn std::error::Error + Send + Sync>;
+
 /// Out of descriptors, `accept` fails at once and would spin.
 pub const PAUSE_AFTER_ERROR: Duration = Duration::from_millis(20);
 /// Enough for a socket to be polled and read, and for the task that this starts to read its own.

@@ -61,25 +61,14 @@ fn run(cli: &Cli) -> Result<(), StepError> {
         .build()
         .context(STARTING)?;
     let on_stdout = attached.is_some_and(|mode| mode.events_on_stdout);
-    let events = cli
-        .try_clone()
-        .and_then(|cli| {
-            Events::start(
-                cli,
-                &setup,
-                on_stdout,
-                status_dir,
-                descriptors.map(Into::into),
-            )
-        })
-        .context(STARTING)?;
+    let copy_of_cli = || cli.try_clone().context(STARTING);
+    let logs = descriptors.map(Into::into);
+    let events =
+        Events::start(copy_of_cli()?, &setup, on_stdout, status_dir, logs).context(STARTING)?;
     if !landlocked {
         events.notify(confine::NO_LANDLOCK.to_owned());
     }
-    let mut requests = cli
-        .try_clone()
-        .and_then(|cli| listen_for_requests(cli, &events))
-        .context(STARTING)?;
+    let mut requests = listen_for_requests(copy_of_cli()?, &events).context(STARTING)?;
     let (processes, lookups) = Processes::start(setup.tracing).context(STARTING)?;
     let inside = (!listeners.is_empty()).then(Inside::start);
     let (inside, opener) = inside.transpose().context(STARTING)?.unzip();
@@ -98,14 +87,8 @@ fn run(cli: &Cli) -> Result<(), StepError> {
         Err(_) if init.is_closed() => return Ok(()),
         sandbox => sandbox?,
     };
-    let state = Arc::new(State::new(
-        &setup,
-        policy,
-        sandbox.sets,
-        upstream,
-        events,
-        processes,
-    )?);
+    let state = State::new(&setup, policy, sandbox.sets, upstream, events, processes);
+    let state = Arc::new(state.context(STARTING)?);
 
     runtime.block_on(async {
         let dns = Dns::new(state.clone(), &setup.resolver, sandbox.ipv6);
@@ -128,11 +111,9 @@ fn run(cli: &Cli) -> Result<(), StepError> {
         control::serve(control, state.clone(), gate.clone())
             .context("serving the control socket")?;
         state.events.started();
-        if let (Err(cause), false) = (
-            startup::send_ready(&init, lookups, opener),
-            init.is_closed(),
-        ) {
-            return Err(cause);
+        let ready = startup::send_ready(&init, lookups, opener);
+        if ready.is_err() && !init.is_closed() {
+            return ready;
         }
 
         // If the cli has died, at any point, the network goes at once.
@@ -148,7 +129,7 @@ fn run(cli: &Cli) -> Result<(), StepError> {
         while refusals.read_some() && attached.is_none() {}
         dns.finish().await;
         state.events.summarise();
-        Ok(Ok::<_, String>(())?)
+        Ok(())
     })?;
     // Ends what is still open, which logs its totals.
     drop(runtime);

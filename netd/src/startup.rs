@@ -10,7 +10,7 @@ use fence_protocol::handover::{FromNetd, ToNetd};
 use fence_protocol::{Attached, Request, Setup, StepError};
 
 use crate::events::Cli;
-use crate::firewall::{Load, SetWriter, writable_sets};
+use crate::firewall::{Load, SetError, SetWriter, writable_sets};
 
 pub type Init = Channel<FromNetd, ToNetd>;
 
@@ -80,33 +80,26 @@ pub fn load_firewall(
     }
 
     // init loads it on every backend, since it always has the right to.
-    let Load { batches, parts } = match is_attached {
+    let load = match is_attached {
         false => Load::new(&Ruleset::new(policy, ipv6)),
-        true => Load::after(&[], &Ruleset::attached(policy, ipv6)),
+        true => Load::after(Vec::new(), &Ruleset::attached(policy, ipv6)),
     };
-    let (ToNetd::Loaded(loaded), _) = ask(init, &FromNetd::Load(batches))? else {
+    let (ToNetd::Loaded(loaded), _) = ask(init, &FromNetd::Load(load.batches()))? else {
         return Err(OUT_OF_ORDER.into());
     };
-    loaded.map_err(|rejected| parts.explain(rejected))?;
+    loaded.map_err(|rejected| load.explain(rejected))?;
 
     let mut sets = SetWriter::Direct(nftables);
+    let is_forbidden = |SetError(error)| error.kind() == std::io::ErrorKind::PermissionDenied;
     // Where the ruleset is the enforcement, netd keeps no socket that could change it.
-    if is_attached
-        || sets
-            .probe()
-            .is_err_and(|error| error.kind() == std::io::ErrorKind::PermissionDenied)
-    {
-        let names = writable_sets();
-        let (_, mut relay) = ask(
-            init,
-            &FromNetd::Relay {
-                table: TABLE.to_owned(),
-                sets: names,
-            },
-        )?;
+    if is_attached || sets.probe().is_err_and(is_forbidden) {
+        let request = FromNetd::Relay {
+            table: TABLE.to_owned(),
+            sets: writable_sets(),
+        };
+        let (_, mut relay) = ask(init, &request)?;
         sets = SetWriter::Relayed(Channel::new(relay.pop().ok_or(OUT_OF_ORDER)?));
-        sets.probe()
-            .context("writing to the nftables set through the relay")?;
+        sets.probe().context("trying the set relay")?;
     }
     Ok(Sandbox {
         ipv6,
@@ -118,11 +111,8 @@ pub fn load_firewall(
 
 /// The command starts on this message, and ends when the connection does.
 pub fn send_ready(init: &Init, lookups: OwnedFd, opener: Option<OwnedFd>) -> Result<(), StepError> {
-    let passed: Vec<_> = [&lookups]
-        .into_iter()
-        .chain(&opener)
-        .map(AsFd::as_fd)
-        .collect();
+    let mut passed = vec![lookups.as_fd()];
+    passed.extend(opener.as_ref().map(AsFd::as_fd));
     init.send_with(&FromNetd::Ready, &passed)
         .context("releasing the sandbox")
 }

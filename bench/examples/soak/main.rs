@@ -193,55 +193,49 @@ impl Soak {
         let (followed, lines) = (self.internet.addresses_followed(), streamed.lines().count());
         let hours = |time: Duration| (time.as_secs_f64() / 3600.0).round();
         let (jumped, evictions) = (hours(logged.clock_ahead), logged.evictions);
-        let mut checks = vec![
-            (
-                failures == 0,
-                format!(
-                    "{} fetches in {rounds} rounds, with {failures} failures",
-                    self.fetched
-                ),
+        let (fetched, mut passed) = (self.fetched, true);
+        let mut check = |holds: bool, what: &str| {
+            println!("{:6} {what}", if holds { "ok" } else { "FAILED" });
+            passed &= holds;
+        };
+        println!();
+        check(
+            failures == 0,
+            &format!("{fetched} fetches in {rounds} rounds, with {failures} failures"),
+        );
+        check(
+            !self.internet.leaked(),
+            "nothing that is refused may reach the lab",
+        );
+        check(
+            lines > 0 && streamed == self.internet.streamed(),
+            &format!("the stream must arrive whole: {lines} lines"),
+        );
+        check(
+            followed as u64 >= (rounds / 4).min(internet::ROTATION * 9 / 10),
+            &format!("each rotating name was reached at {followed} addresses or more"),
+        );
+        check(
+            jumped > 0.0 && jumped == hours(self.clock.ahead),
+            &format!("netd's log ends {jumped} hours ahead"),
+        );
+        check(
+            evictions >= MAX_LEASES as u64,
+            &format!(
+                "the lease table must turn over, which takes longer on a slow machine: {evictions} evictions"
             ),
-            (
-                !self.internet.leaked(),
-                "nothing that is refused may reach the lab".to_owned(),
-            ),
-            (
-                lines > 0 && streamed == self.internet.streamed(),
-                format!("the stream must arrive whole: {lines} lines"),
-            ),
-            (
-                followed as u64 >= (rounds / 4).min(internet::ROTATION * 9 / 10),
-                format!("each rotating name was reached at {followed} addresses or more"),
-            ),
-            (
-                jumped > 0.0 && jumped == hours(self.clock.ahead),
-                format!("netd's log ends {jumped} hours ahead"),
-            ),
-            (
-                evictions >= MAX_LEASES as u64,
-                format!(
-                    "the lease table must turn over, which takes longer on a slow machine: {evictions} evictions"
-                ),
-            ),
-        ];
+        );
         for (index, (name, slack)) in FIGURES.into_iter().enumerate() {
             let peak = |third: u64| {
                 let within = samples.iter().filter(|it| it.third == third);
                 within.map(|it| it.usage[index]).max().unwrap_or(0)
             };
             let (middle, last) = (peak(1), peak(2));
-            checks.push((
+            check(
                 last > 0 && last * 100 <= middle * (100 + slack),
-                format!("{name} must level off: a peak of {middle}, then of {last}"),
-            ));
+                &format!("{name} must level off: a peak of {middle}, then of {last}"),
+            );
         }
-        println!();
-        for (holds, what) in &checks {
-            println!("{:6} {what}", if *holds { "ok" } else { "FAILED" });
-        }
-        match checks.iter().all(|(holds, _)| *holds) {
-            true => Ok(()),
-            false => Err("failed".into()),
-        }
+        passed.then_some(()).ok_or("failed".into())
     }
 }

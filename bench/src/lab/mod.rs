@@ -42,6 +42,7 @@ pub use tls::{Authority, Handshake};
 
 use namespaces::Namespaces;
 pub(crate) use namespaces::inside_process;
+pub(crate) use tls::provider;
 
 pub const HOST4: Ipv4Addr = Ipv4Addr::new(192, 0, 2, 2);
 pub const HOST6: Ipv6Addr = Ipv6Addr::new(0x2001, 0xdb8, 0, 0, 0, 0, 0, 2);
@@ -81,7 +82,7 @@ impl Stack {
 pub struct Lab {
     namespaces: Arc<Namespaces>,
     resolver: Resolver,
-    authority: Authority,
+    authority: Arc<Authority>,
     /// The files that are bound over the host's /etc.
     etc: TempDir,
 }
@@ -110,7 +111,7 @@ impl Lab {
         Ok(Self {
             namespaces,
             resolver: Resolver::start(udp, tcp)?,
-            authority: Authority::new()?,
+            authority: Arc::new(Authority::new()?),
             etc,
         })
     }
@@ -119,7 +120,7 @@ impl Lab {
         &self.resolver
     }
 
-    pub fn authority(&self) -> &Authority {
+    pub fn authority(&self) -> &Arc<Authority> {
         &self.authority
     }
 

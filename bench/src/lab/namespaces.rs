@@ -13,6 +13,7 @@ use std::path::Path;
 use std::process::Command;
 use std::sync::Arc;
 
+use fence_init::capabilities::{self, CapabilitySet};
 use nix::errno::Errno;
 use nix::mount::{MsFlags, mount};
 use nix::sched::{CloneFlags, clone, setns, unshare};
@@ -155,31 +156,8 @@ pub(crate) fn inside_process<T>(pid: Pid, work: impl FnOnce() -> io::Result<T>) 
 
 /// Carries `CAP_NET_ADMIN`, which joining the lab's user namespace gave, across an exec.
 pub(super) fn keep_net_admin() -> io::Result<()> {
-    // From the kernel's capability.h.
-    const VERSION_3: u32 = 0x2008_0522;
-    const NET_ADMIN: libc::c_ulong = 12;
-    if geteuid().is_root() {
-        return Ok(());
-    }
-    let (mut header, sets) = ([VERSION_3, 0], [[1_u32 << NET_ADMIN; 3], [0; 3]]);
-    let (raise, unused) = (
-        libc::PR_CAP_AMBIENT_RAISE as libc::c_ulong,
-        0 as libc::c_ulong,
-    );
-    // SAFETY: the arrays have the layout of the header and of two blocks of three sets.
-    unsafe {
-        Errno::result(libc::syscall(
-            libc::SYS_capset,
-            &raw mut header,
-            &raw const sets,
-        ))?;
-        Errno::result(libc::prctl(
-            libc::PR_CAP_AMBIENT,
-            raise,
-            NET_ADMIN,
-            unused,
-            unused,
-        ))?;
+    if !geteuid().is_root() {
+        capabilities::keep_only(CapabilitySet::NET_ADMIN, true)?;
     }
     Ok(())
 }

@@ -7,7 +7,7 @@ use std::os::fd::AsRawFd;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex};
 
-use nix::errno::Errno;
+use fence_init::sockets;
 use socket2::{Domain, Socket, Type};
 
 use super::pump::Pump;
@@ -93,31 +93,17 @@ impl Tap {
     /// under bulk traffic, since the record then proves nothing.
     pub fn destinations(&self) -> io::Result<BTreeSet<Packet>> {
         self.pump.flush();
-        let dropped = self.take_drops()? > 0;
+        // Reading the counts resets them.
+        let [_packets, drops] = sockets::option(
+            self.socket.as_raw_fd(),
+            libc::SOL_PACKET,
+            libc::PACKET_STATISTICS,
+        )?;
+        let dropped = drops > 0;
         if self.overflowed.fetch_or(dropped, Ordering::Relaxed) || dropped {
             return Err(io::Error::other("the tap missed packets"));
         }
         Ok(lock(&self.seen).clone())
-    }
-
-    fn take_drops(&self) -> nix::Result<u32> {
-        let mut counts = libc::tpacket_stats {
-            tp_packets: 0,
-            tp_drops: 0,
-        };
-        let mut length = size_of_val(&counts) as libc::socklen_t;
-        // SAFETY: the option fills a `tpacket_stats`, and `length` is that of `counts`.
-        Errno::result(unsafe {
-            let (fd, value) = (self.socket.as_raw_fd(), (&raw mut counts).cast());
-            libc::getsockopt(
-                fd,
-                libc::SOL_PACKET,
-                libc::PACKET_STATISTICS,
-                value,
-                &mut length,
-            )
-        })?;
-        Ok(counts.tp_drops)
     }
 }
 

@@ -8,7 +8,7 @@ use rcgen::{
     BasicConstraints, CertificateParams, CertifiedIssuer, DnType, IsCa, KeyPair, KeyUsagePurpose,
     PKCS_ECDSA_P256_SHA256,
 };
-use rustls::crypto::ring;
+use rustls::crypto::{CryptoProvider, ring};
 use rustls::pki_types::PrivatePkcs8KeyDer;
 use rustls::server::{ClientHello, ResolvesServerCert};
 use rustls::sign::CertifiedKey;
@@ -26,8 +26,19 @@ pub enum Handshake {
     Retry,
 }
 
+/// Certifies any name, as a CDN's address serves any of its sites.
+#[derive(Debug)]
 pub struct Authority {
-    mint: Arc<Mint>,
+    issuer: CertifiedIssuer<'static, KeyPair>,
+    issued: Mutex<HashMap<String, Arc<CertifiedKey>>>,
+}
+
+#[allow(
+    deprecated,
+    reason = "ring lacks post-quantum groups, which guard nothing here"
+)]
+pub(crate) fn provider() -> CryptoProvider {
+    ring::default_provider()
 }
 
 impl Authority {
@@ -42,28 +53,25 @@ impl Authority {
             .and_then(|key| CertifiedIssuer::self_signed(params, key))
             .map_err(io::Error::other)?;
         let issued = Mutex::default();
-        Ok(Self {
-            mint: Arc::new(Mint { issuer, issued }),
-        })
+        Ok(Self { issuer, issued })
     }
 
     /// The certificate that clients should trust.
     pub fn pem(&self) -> String {
-        self.mint.issuer.pem()
+        self.issuer.pem()
     }
 
     /// A certificate and its key, as PEM, for a server that is not the lab's own.
     pub fn issue(&self, name: &str) -> Option<(String, String)> {
-        let (certificate, key) = self.mint.sign(name)?;
+        let (certificate, key) = self.sign(name)?;
         Some((certificate.pem(), key.serialize_pem()))
     }
 
-    pub(crate) fn server_config(&self, handshake: Handshake) -> io::Result<Arc<ServerConfig>> {
-        #[allow(
-            deprecated,
-            reason = "ring lacks post-quantum groups, which guard nothing here"
-        )]
-        let mut provider = ring::default_provider();
+    pub(crate) fn server_config(
+        self: &Arc<Self>,
+        handshake: Handshake,
+    ) -> io::Result<Arc<ServerConfig>> {
+        let mut provider = provider();
         if handshake == Handshake::Retry {
             provider.kx_groups = vec![ring::kx_group::SECP384R1];
         }
@@ -71,19 +79,10 @@ impl Authority {
             .with_safe_default_protocol_versions()
             .map_err(io::Error::other)?
             .with_no_client_auth()
-            .with_cert_resolver(self.mint.clone());
+            .with_cert_resolver(self.clone());
         Ok(Arc::new(config))
     }
-}
 
-/// Certifies any name, as a CDN's address serves any of its sites.
-#[derive(Debug)]
-struct Mint {
-    issuer: CertifiedIssuer<'static, KeyPair>,
-    issued: Mutex<HashMap<String, Arc<CertifiedKey>>>,
-}
-
-impl Mint {
     fn sign(&self, name: &str) -> Option<(rcgen::Certificate, KeyPair)> {
         let key = KeyPair::generate_for(&PKCS_ECDSA_P256_SHA256).ok()?;
         let mut params = CertificateParams::new([name.to_owned()]).ok()?;
@@ -91,7 +90,7 @@ impl Mint {
         Some((params.signed_by(&key, &self.issuer).ok()?, key))
     }
 
-    fn issue(&self, name: &str) -> Option<Arc<CertifiedKey>> {
+    fn certify(&self, name: &str) -> Option<Arc<CertifiedKey>> {
         let (certificate, key) = self.sign(name)?;
         let key = PrivatePkcs8KeyDer::from(key.serialize_der());
         let key = ring::sign::any_supported_type(&key.into()).ok()?;
@@ -99,12 +98,12 @@ impl Mint {
     }
 }
 
-impl ResolvesServerCert for Mint {
+impl ResolvesServerCert for Authority {
     fn resolve(&self, hello: ClientHello<'_>) -> Option<Arc<CertifiedKey>> {
         let name = hello.server_name().unwrap_or("nameless.test");
         let mut issued = lock(&self.issued);
         if !issued.contains_key(name) {
-            issued.insert(name.to_owned(), self.issue(name)?);
+            issued.insert(name.to_owned(), self.certify(name)?);
         }
         issued.get(name).cloned()
     }

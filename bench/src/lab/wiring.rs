@@ -1,17 +1,19 @@
 //! The link between the host and the internet, with its addresses and routes.
 
+use std::fs::File;
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
-use std::os::fd::{AsRawFd, FromRawFd, IntoRawFd, OwnedFd};
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd, FromRawFd, IntoRawFd};
 use std::time::Duration;
 use std::{fs, io};
 
+use fence_init::sockets::netlink;
 use futures_util::TryStreamExt;
-use nix::sys::socket::{AddressFamily, SockFlag, SockProtocol, SockType, socket};
 use nix::unistd::Pid;
 use rtnetlink::packet_route::link::{LinkAttribute, LinkMessage, State};
 use rtnetlink::packet_route::route::{RouteScope, RouteType};
 use rtnetlink::sys::TokioSocket;
 use rtnetlink::{Handle, LinkUnspec, LinkVeth, RouteMessageBuilder};
+use socket2::Socket;
 
 use super::namespaces::{Namespaces, Side, inside_process};
 use super::{HOST4, HOST6, RANGES, Stack};
@@ -49,46 +51,22 @@ fn complete(work: impl Future<Output = Result<()>>) -> io::Result<()> {
 async fn wire(namespaces: &Namespaces, stack: Stack) -> Result<()> {
     let host = open(namespaces, Side::Host)?;
     let internet = open(namespaces, Side::Internet)?;
-
-    host.link()
-        .add(LinkVeth::new("uplink", "downlink").build())
-        .execute()
-        .await?;
-    let far_side = namespaces.network(Side::Internet).as_raw_fd();
-    let moved = LinkUnspec::new_with_name("downlink").setns_by_fd(far_side);
-    host.link().set(moved.build()).execute().await?;
-    for (side, name) in [
-        (&host, "lo"),
-        (&host, "uplink"),
-        (&internet, "lo"),
-        (&internet, "downlink"),
-    ] {
-        side.link()
-            .set(LinkUnspec::new_with_name(name).up().build())
-            .execute()
-            .await?;
-    }
-    let uplink = running(&host, "uplink").await?;
-    let downlink = running(&internet, "downlink").await?;
+    bring_up(&host, "lo").await?;
+    bring_up(&internet, "lo").await?;
+    let far_side = namespaces.network(Side::Internet);
+    let ends = [(&host, "uplink"), (&internet, "downlink")];
+    let [uplink, downlink] = link(ends, far_side).await?;
 
     let mut families: Vec<(IpAddr, IpAddr, u8)> = vec![(HOST4.into(), GATEWAY4.into(), 24)];
     if stack == Stack::Dual {
         families.push((HOST6.into(), GATEWAY6.into(), 64));
     }
     for (own, gateway, length) in families {
-        host.address().add(uplink, own, length).execute().await?;
-        internet
-            .address()
-            .add(downlink, gateway, length)
-            .execute()
-            .await?;
+        add_address(&host, uplink, own, length).await?;
+        add_address(&internet, downlink, gateway, length).await?;
         let default = match gateway {
-            IpAddr::V4(gateway) => RouteMessageBuilder::<Ipv4Addr>::new()
-                .gateway(gateway)
-                .build(),
-            IpAddr::V6(gateway) => RouteMessageBuilder::<Ipv6Addr>::new()
-                .gateway(gateway)
-                .build(),
+            IpAddr::V4(via) => RouteMessageBuilder::<Ipv4Addr>::new().gateway(via).build(),
+            IpAddr::V6(via) => RouteMessageBuilder::<Ipv6Addr>::new().gateway(via).build(),
         };
         host.route().add(default).execute().await?;
     }
@@ -107,26 +85,12 @@ async fn wire(namespaces: &Namespaces, stack: Stack) -> Result<()> {
 
 async fn wire_guest(namespaces: &Namespaces, pid: Pid) -> Result<()> {
     let host = open(namespaces, Side::Host)?;
-    let guest = handle(inside_process(pid, route_socket)?)?;
-    let pair = LinkVeth::new("to-guest", "to-host").build();
-    host.link().add(pair).execute().await?;
-    let moved = LinkUnspec::new_with_name("to-host").setns_by_pid(pid.as_raw() as u32);
-    host.link().set(moved.build()).execute().await?;
-    let ends = [
-        (&host, "to-guest", GUEST_GATEWAY),
-        (&guest, "to-host", GUEST),
-    ];
-    for (side, name, _) in ends {
-        let up = LinkUnspec::new_with_name(name).up().build();
-        side.link().set(up).execute().await?;
-    }
-    for (side, name, address) in ends {
-        let link = running(side, name).await?;
-        side.address()
-            .add(link, address.into(), 30)
-            .execute()
-            .await?;
-    }
+    let guest = handle(inside_process(pid, || netlink(libc::NETLINK_ROUTE))?);
+    let far_side = File::open(format!("/proc/{pid}/ns/net"))?;
+    let ends = [(&host, "to-guest"), (&guest, "to-host")];
+    let [to_guest, to_host] = link(ends, far_side.as_fd()).await?;
+    add_address(&host, to_guest, GUEST_GATEWAY.into(), 30).await?;
+    add_address(&guest, to_host, GUEST.into(), 30).await?;
     let route = RouteMessageBuilder::<Ipv4Addr>::new;
     let out = route().gateway(GUEST_GATEWAY);
     guest.route().add(out.build()).execute().await?;
@@ -135,25 +99,36 @@ async fn wire_guest(namespaces: &Namespaces, pid: Pid) -> Result<()> {
     Ok(internet.route().add(back.build()).execute().await?)
 }
 
+/// Joins two namespaces by a veth pair with these names, and returns the index of each end.
+async fn link([near, far]: [(&Handle, &str); 2], far_side: BorrowedFd<'_>) -> Result<[u32; 2]> {
+    let pair = LinkVeth::new(near.1, far.1).build();
+    near.0.link().add(pair).execute().await?;
+    let moved = LinkUnspec::new_with_name(far.1).setns_by_fd(far_side.as_raw_fd());
+    near.0.link().set(moved.build()).execute().await?;
+    bring_up(near.0, near.1).await?;
+    bring_up(far.0, far.1).await?;
+    Ok([running(near.0, near.1).await?, running(far.0, far.1).await?])
+}
+
+async fn bring_up(side: &Handle, name: &str) -> Result<()> {
+    let up = LinkUnspec::new_with_name(name).up().build();
+    Ok(side.link().set(up).execute().await?)
+}
+
+async fn add_address(side: &Handle, link: u32, address: IpAddr, length: u8) -> Result<()> {
+    Ok(side.address().add(link, address, length).execute().await?)
+}
+
 fn open(namespaces: &Namespaces, side: Side) -> io::Result<Handle> {
-    handle(namespaces.inside(side, route_socket)?)
+    (namespaces.inside(side, || netlink(libc::NETLINK_ROUTE))).map(handle)
 }
 
-fn route_socket() -> io::Result<OwnedFd> {
-    Ok(socket(
-        AddressFamily::Netlink,
-        SockType::Datagram,
-        SockFlag::SOCK_CLOEXEC,
-        SockProtocol::NetlinkRoute,
-    )?)
-}
-
-fn handle(socket: OwnedFd) -> io::Result<Handle> {
+fn handle(socket: Socket) -> Handle {
     // SAFETY: the descriptor is an open netlink socket, whose ownership passes here.
     let socket = unsafe { TokioSocket::from_raw_fd(socket.into_raw_fd()) };
     let (connection, handle, _) = rtnetlink::from_socket(socket);
     tokio::spawn(connection);
-    Ok(handle)
+    handle
 }
 
 /// The link's index, once it carries packets: the kernel notices the carrier a little later.
@@ -163,14 +138,8 @@ async fn running(side: &Handle, name: &str) -> Result<u32> {
             .contains(&LinkAttribute::OperState(State::Up))
     };
     loop {
-        let link = side
-            .link()
-            .get()
-            .match_name(name.to_owned())
-            .execute()
-            .try_next()
-            .await?;
-        if let Some(link) = link.filter(is_up) {
+        let mut found = side.link().get().match_name(name.to_owned()).execute();
+        if let Some(link) = found.try_next().await?.filter(is_up) {
             return Ok(link.header.index);
         }
         tokio::time::sleep(Duration::from_millis(1)).await;

@@ -4,10 +4,7 @@
 
 use std::io;
 use std::net::{Ipv4Addr, SocketAddr, UdpSocket};
-use std::os::fd::AsRawFd;
 use std::time::{Duration, Instant};
-
-use nix::errno::Errno;
 
 use super::{PATIENCE, per_second};
 
@@ -78,61 +75,29 @@ impl Client {
         last_address(query, &reply[..length])
     }
 
-    /// Answers a second. Each system call carries a batch, which the server cannot do.
+    /// Answers a second.
     pub fn flood(&self, names: &[String], time: Duration) -> io::Result<u64> {
         let mut queries: Vec<_> = names.iter().map(|name| query(name)).collect();
         for (id, query) in queries.iter_mut().enumerate() {
             query[1] = id as u8;
             self.ask(query)?;
         }
-        let mut replies = [[0; MAX_MESSAGE]; WINDOW];
-        let vector = |bytes: &mut [u8]| libc::iovec {
-            iov_base: bytes.as_mut_ptr().cast(),
-            iov_len: bytes.len(),
-        };
-        // Round the names and on, so that a window can start at any of them.
-        let mut sent: Vec<_> = (0..names.len() + WINDOW)
-            .map(|index| vector(&mut queries[index % names.len()]))
-            .collect();
-        let mut received = replies.each_mut().map(|reply| vector(reply));
-        let mut sends: Vec<_> = sent.iter_mut().map(header).collect();
-        let mut receives = received.each_mut().map(header);
-        let (socket, start) = (self.0.as_raw_fd(), Instant::now());
-        let (mut flying, mut answered) = (0, 0);
+        let (start, mut reply) = (Instant::now(), [0; MAX_MESSAGE]);
+        let (mut sent, mut answered) = (0, 0);
         loop {
-            if start.elapsed() < time {
-                let room = WINDOW as u32 - flying;
-                let next = &mut sends[(answered as usize + flying as usize) % names.len()..];
-                // SAFETY: there are at least `WINDOW` headers, and their buffers outlive the loop.
-                let count = unsafe { libc::sendmmsg(socket, next.as_mut_ptr(), room, 0) };
-                flying += Errno::result(count)? as u32;
-            } else if flying == 0 {
-                return Ok(per_second(answered, start));
+            while sent - answered < WINDOW && start.elapsed() < time {
+                self.0.send(&queries[sent % queries.len()])?;
+                sent += 1;
             }
-            let (headers, no_limit) = (receives.as_mut_ptr(), std::ptr::null_mut());
-            // SAFETY: as above.
-            let count = unsafe {
-                libc::recvmmsg(socket, headers, flying, libc::MSG_WAITFORONE as _, no_limit)
-            };
-            let count = Errno::result(count).map_err(|errno| unanswered(errno.into()))?;
-            for (header, reply) in receives.iter().zip(&replies).take(count as usize) {
-                let query = queries.get(usize::from(reply[1]));
-                last_address(
-                    query.ok_or(io::ErrorKind::InvalidData)?,
-                    &reply[..header.msg_len as usize],
-                )?;
+            if answered == sent {
+                return Ok(per_second(answered as u64, start));
             }
-            flying -= count as u32;
-            answered += count as u64;
+            let length = self.0.recv(&mut reply).map_err(unanswered)?;
+            let query = queries.get(usize::from(reply[1]));
+            last_address(query.ok_or(io::ErrorKind::InvalidData)?, &reply[..length])?;
+            answered += 1;
         }
     }
-}
-
-fn header(vector: &mut libc::iovec) -> libc::mmsghdr {
-    // SAFETY: it is plain data, of which all zeros is an empty message.
-    let mut header: libc::mmsghdr = unsafe { std::mem::zeroed() };
-    (header.msg_hdr.msg_iov, header.msg_hdr.msg_iovlen) = (vector, 1);
-    header
 }
 
 fn last_address(query: &[u8], reply: &[u8]) -> io::Result<Ipv4Addr> {

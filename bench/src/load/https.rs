@@ -1,10 +1,10 @@
 //! Both ends of real HTTPS, for the measures in which the middle ends TLS.
 
-use std::io::{self, BufRead, BufReader, Read, Write};
+use std::io::{self, BufRead, BufReader, Write};
 use std::net::TcpStream;
 use std::path::PathBuf;
 use std::sync::{Arc, LazyLock};
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use rustls::pki_types::CertificateDer;
 use rustls::pki_types::pem::PemObject;
@@ -14,7 +14,7 @@ use tokio::io::{AsyncBufReadExt, AsyncWriteExt};
 use tokio_rustls::TlsAcceptor;
 
 use super::streams::{Dialler, Route, client_config};
-use super::{per_second, timed};
+use super::{download, timed};
 
 pub const PORT: u16 = 8444;
 /// The server answers only this key, so a subject that swaps none fails.
@@ -38,7 +38,7 @@ pub struct Visit {
 }
 
 #[derive(Clone, Copy, Serialize, Deserialize)]
-pub enum Errand {
+pub enum Workload {
     /// Mbit/s.
     Download(Duration),
     /// The time of each request on one connection.
@@ -47,7 +47,7 @@ pub enum Errand {
     Fresh(usize),
 }
 
-type Stream = BufReader<StreamOwned<ClientConnection, Buffered>>;
+type Stream = BufReader<StreamOwned<ClientConnection, TcpStream>>;
 
 struct Client {
     dialler: Dialler,
@@ -57,18 +57,18 @@ struct Client {
 }
 
 impl Visit {
-    pub fn perform(self, errand: Errand) -> io::Result<Vec<u64>> {
+    pub fn perform(self, workload: Workload) -> io::Result<Vec<u64>> {
         let client = self.client().map_err(io::Error::other)?;
-        match errand {
-            Errand::Download(time) => Ok(vec![client.download(time)?]),
-            Errand::Kept(count) => {
+        match workload {
+            Workload::Download(time) => Ok(vec![client.download(time)?]),
+            Workload::Kept(count) => {
                 let mut stream = client.open()?;
                 client.get(&mut stream, "/")?;
                 (0..count)
                     .map(|_| timed(|| client.get(&mut stream, "/")))
                     .collect()
             }
-            Errand::Fresh(count) => (0..count)
+            Workload::Fresh(count) => (0..count)
                 .map(|_| timed(|| client.get(&mut client.open()?, "/")))
                 .collect(),
         }
@@ -85,7 +85,7 @@ impl Visit {
         // Not every subject offers it, and all are to do the same work.
         tls.resumption = rustls::client::Resumption::disabled();
         Ok(Client {
-            dialler: self.route.prepare_for(PORT)?,
+            dialler: self.route.prepare(PORT)?,
             tls: Arc::new(tls),
             name: self.route.name,
             key: self.key.map_or_else(|| std::env::var(KEY_VARIABLE), Ok)?,
@@ -97,7 +97,7 @@ impl Client {
     fn open(&self) -> io::Result<Stream> {
         let name = self.name.clone().try_into().map_err(io::Error::other)?;
         let tls = ClientConnection::new(self.tls.clone(), name).map_err(io::Error::other)?;
-        let socket = Buffered(BufReader::with_capacity(BLOCK, self.dialler.connect()?));
+        let socket = self.dialler.connect()?;
         Ok(BufReader::new(StreamOwned::new(tls, socket)))
     }
 
@@ -120,41 +120,10 @@ impl Client {
     }
 
     fn download(&self, time: Duration) -> io::Result<u64> {
-        let (mut stream, mut buffer) = (self.open()?, vec![0; BLOCK]);
+        let mut stream = self.open()?;
         self.get(&mut stream, "/bulk")?;
         // Decrypting it all would take a share of the cores from the subject.
-        let stream = &mut stream.get_mut().sock;
-        let (start, mut bytes) = (Instant::now(), 0);
-        while start.elapsed() < time {
-            match stream.read(&mut buffer)? {
-                0 => return Err(io::ErrorKind::UnexpectedEof.into()),
-                length => bytes += length as u64,
-            }
-        }
-        Ok(per_second(bytes * 8, start) / 1_000_000)
-    }
-}
-
-/// rustls reads 4 KiB at a time.
-struct Buffered(BufReader<TcpStream>);
-
-impl Read for Buffered {
-    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
-        self.0.read(buffer)
-    }
-}
-
-impl Write for Buffered {
-    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
-        self.0.get_mut().write(bytes)
-    }
-
-    fn write_vectored(&mut self, slices: &[io::IoSlice<'_>]) -> io::Result<usize> {
-        self.0.get_mut().write_vectored(slices)
-    }
-
-    fn flush(&mut self) -> io::Result<()> {
-        Ok(())
+        download(&stream.get_ref().sock, time)
     }
 }
 
@@ -170,15 +139,10 @@ pub async fn serve(stream: tokio::net::TcpStream, tls: Arc<ServerConfig>) -> io:
                 return Ok(());
             }
         }
-        let status = if head.contains(KEY) {
-            "200 OK"
-        } else {
-            "401 Unauthorized"
-        };
-        let length = if head.starts_with("GET /bulk ") {
-            1u64 << 40
-        } else {
-            0
+        let (status, length) = match (head.contains(KEY), head.starts_with("GET /bulk ")) {
+            (false, _) => ("401 Unauthorized", 0),
+            (true, false) => ("200 OK", 0),
+            (true, true) => ("200 OK", 1u64 << 40),
         };
         let response = format!("HTTP/1.1 {status}\r\nContent-Length: {length}\r\n\r\n");
         stream.write_all(response.as_bytes()).await?;

@@ -7,9 +7,9 @@ pub(crate) mod streams;
 
 pub use self::streams::client_config;
 
-use std::io::{self, BufRead, Write};
+use std::io::{self, BufRead, Read, Write};
 use std::net::{SocketAddr, SocketAddrV4, TcpStream};
-use std::process::{Command, Stdio};
+use std::process::{Command, Output, Stdio};
 use std::time::{Duration, Instant};
 
 use fence_protocol::Context;
@@ -17,7 +17,7 @@ use nix::sys::resource::{Resource, getrlimit, setrlimit};
 use serde::{Deserialize, Serialize};
 
 use crate::sets::{Sets, addition};
-use streams::Route;
+use streams::{Route, TLS_PORT};
 
 /// The words that make the fence binary call `serve`.
 pub(crate) const WORDS: [&str; 2] = ["bench", "--load"];
@@ -25,6 +25,7 @@ pub(crate) const WORDS: [&str; 2] = ["bench", "--load"];
 pub(crate) const PROCESS_NAME: &str = "bench-load";
 /// For any one reply.
 const PATIENCE: Duration = Duration::from_secs(20);
+const READ_SIZE: usize = 256 << 10;
 
 /// Times are in nanoseconds.
 #[derive(Clone, Serialize, Deserialize)]
@@ -59,7 +60,7 @@ pub(crate) enum Job {
     },
     Https {
         visit: https::Visit,
-        errand: https::Errand,
+        workload: https::Workload,
     },
     /// Opens connections, and keeps them until the generator ends.
     Hold {
@@ -80,19 +81,13 @@ pub(crate) enum Job {
 
 pub(crate) type Reply = Result<Vec<u64>, String>;
 
-#[derive(Default)]
-struct Kept {
-    connections: Vec<TcpStream>,
-    sets: Option<Sets>,
-}
-
 pub fn serve() -> io::Result<()> {
     nix::sys::prctl::set_name(&std::ffi::CString::new(PROCESS_NAME)?)?;
     raise_descriptor_limit()?;
-    let mut kept = Kept::default();
+    let mut held = Vec::new();
     for line in io::stdin().lock().lines() {
         let job = serde_json::from_str(&line?)?;
-        let reply: Reply = perform(job, &mut kept).map_err(|error| error.to_string());
+        let reply: Reply = perform(job, &mut held).map_err(|error| error.to_string());
         writeln!(io::stdout(), "{}", serde_json::to_string(&reply)?)?;
     }
     Ok(())
@@ -105,7 +100,7 @@ pub(crate) fn raise_descriptor_limit() -> io::Result<u64> {
     Ok(hard)
 }
 
-fn perform(job: Job, kept: &mut Kept) -> io::Result<Vec<u64>> {
+fn perform(job: Job, held: &mut Vec<TcpStream>) -> io::Result<Vec<u64>> {
     match job {
         Job::Nothing => Ok(Vec::new()),
         Job::LookUp { server, names } => {
@@ -130,13 +125,13 @@ fn perform(job: Job, kept: &mut Kept) -> io::Result<Vec<u64>> {
             names,
             time,
         } => Ok(vec![dns::Client::new(server)?.flood(&names, time)?]),
-        Job::Download { route, time } => Ok(vec![route.prepare()?.download(time)?]),
-        Job::Connect { route, time } => Ok(vec![route.prepare()?.connect_for(time)?]),
-        Job::Https { visit, errand } => visit.perform(errand),
+        Job::Download { route, time } => Ok(vec![route.prepare(TLS_PORT)?.download(time)?]),
+        Job::Connect { route, time } => Ok(vec![route.prepare(TLS_PORT)?.connect_for(time)?]),
+        Job::Https { visit, workload } => visit.perform(workload),
         Job::Hold { route, count } => {
-            let dialler = route.prepare()?;
+            let dialler = route.prepare(TLS_PORT)?;
             for _ in 0..count {
-                kept.connections.push(dialler.idle()?);
+                held.push(dialler.idle()?);
             }
             Ok(Vec::new())
         }
@@ -146,11 +141,10 @@ fn perform(job: Job, kept: &mut Kept) -> io::Result<Vec<u64>> {
             set,
             elements,
         } => {
-            let sets = kept.sets.take().map_or_else(Sets::here, Ok)?;
-            let sets = kept.sets.insert(sets);
+            let sets = Sets::here()?;
             let time = |element| {
-                let request = addition(&table, &set, element);
-                timed(|| sets.commit(&request))
+                let batch = addition(&table, &set, element)?;
+                timed(|| sets.commit(&batch))
             };
             elements.into_iter().map(time).collect()
         }
@@ -161,21 +155,36 @@ fn run(words: &[String]) -> io::Result<u64> {
     let (program, words) = words.split_first().ok_or(io::ErrorKind::InvalidInput)?;
     let mut command = Command::new(program);
     command.args(words).stdin(Stdio::null());
-    timed(|| {
-        let output = command
-            .output()
-            .context(program)
-            .map_err(io::Error::other)?;
-        let said = String::from_utf8_lossy(&output.stderr);
-        match output.status.success() {
-            true => Ok(()),
-            false => Err(io::Error::other(format!(
-                "{}: {}",
-                output.status,
-                said.trim()
-            ))),
+    timed(|| output(&mut command).map(drop))
+}
+
+/// What a command prints. An error is what it said.
+pub(crate) fn output(command: &mut Command) -> io::Result<String> {
+    let output = command.output().context(command.get_program().display());
+    let Output {
+        status,
+        stdout,
+        stderr,
+    } = output.map_err(io::Error::other)?;
+    let [stdout, stderr] =
+        [stdout, stderr].map(|it| String::from_utf8_lossy(&it).trim().to_owned());
+    match status.success() {
+        true => Ok(stdout),
+        false => Err(io::Error::other(format!("{stderr} ({status})"))),
+    }
+}
+
+/// Reads for `time`, and returns the rate in Mbit/s.
+fn download(mut stream: &TcpStream, time: Duration) -> io::Result<u64> {
+    let mut buffer = vec![1; READ_SIZE];
+    let (start, mut bytes) = (Instant::now(), 0);
+    while start.elapsed() < time {
+        match stream.read(&mut buffer)? {
+            0 => return Err(io::ErrorKind::UnexpectedEof.into()),
+            length => bytes += length as u64,
         }
-    })
+    }
+    Ok(per_second(bytes * 8, start) / 1_000_000)
 }
 
 fn timed(work: impl FnOnce() -> io::Result<()>) -> io::Result<u64> {

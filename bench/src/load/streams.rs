@@ -14,7 +14,7 @@ use serde::{Deserialize, Serialize};
 use socket2::SockRef;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 
-use super::{PATIENCE, dns, per_second};
+use super::{PATIENCE, dns, download, per_second};
 
 pub const TLS_PORT: u16 = 443;
 /// Its server sends one byte and closes.
@@ -74,24 +74,21 @@ pub struct Dialler {
 }
 
 impl Route {
-    pub fn prepare(&self) -> io::Result<Dialler> {
-        self.prepare_for(TLS_PORT)
+    pub fn new(name: &str, via: Via) -> Self {
+        let name = name.to_owned();
+        Self { name, via }
     }
 
-    pub fn prepare_for(&self, port: u16) -> io::Result<Dialler> {
+    pub fn prepare(&self, port: u16) -> io::Result<Dialler> {
         let target = format!("{}:{port}", self.name);
+        let request = format!("CONNECT {target} HTTP/1.1\r\nHost: {target}\r\n\r\n");
         let (address, connect) = match self.via {
             Via::Resolver(server) => {
                 let address = dns::Client::new(server)?.ask(&dns::query(&self.name))?;
                 ((address, port).into(), None)
             }
             Via::SniProxy(proxy) => (proxy, None),
-            Via::ConnectProxy(proxy) => (
-                proxy,
-                Some(format!(
-                    "CONNECT {target} HTTP/1.1\r\nHost: {target}\r\n\r\n"
-                )),
-            ),
+            Via::ConnectProxy(proxy) => (proxy, Some(request)),
         };
         Ok(Dialler {
             address,
@@ -102,11 +99,7 @@ impl Route {
 }
 
 pub fn client_config(roots: RootCertStore) -> Result<ClientConfig, rustls::Error> {
-    #[allow(
-        deprecated,
-        reason = "ring lacks post-quantum groups, which guard nothing here"
-    )]
-    let mut provider = rustls::crypto::ring::default_provider();
+    let mut provider = crate::lab::provider();
     provider.kx_groups = vec![rustls::crypto::ring::kx_group::X25519];
     Ok(ClientConfig::builder_with_provider(Arc::new(provider))
         .with_safe_default_protocol_versions()?
@@ -124,16 +117,8 @@ fn client_hello(name: &str) -> Result<Vec<u8>, Box<dyn std::error::Error + Send 
 impl Dialler {
     /// Mbit/s.
     pub fn download(&self, time: Duration) -> io::Result<u64> {
-        let mut buffer = vec![1; BULK.len()];
-        let mut stream = self.open(SEND_FOR_EVER)?;
-        let (start, mut bytes) = (Instant::now(), 0);
-        while start.elapsed() < time {
-            match stream.read(&mut buffer)? {
-                0 => return Err(io::ErrorKind::UnexpectedEof.into()),
-                length => bytes += length as u64,
-            }
-        }
-        let rate = per_second(bytes * 8, start) / 1_000_000;
+        let stream = self.open(SEND_FOR_EVER)?;
+        let rate = download(&stream, time)?;
         SockRef::from(&stream).set_linger(Some(Duration::ZERO))?;
         Ok(rate)
     }

@@ -5,16 +5,18 @@ use std::net::SocketAddr;
 use std::ops::Range;
 use std::time::Duration;
 
+use fence_init::nftables::Key;
+
 use super::peers::{dnsmasq, local};
 use super::report::Races;
 use super::rig::Rig;
 use super::servers::UPSTREAM;
 use super::subjects::*;
-use super::{Bench, Entrant, Unit};
+use super::{Bench, Contender, Unit};
 use crate::lab::Side;
 use crate::load::streams::OPAQUE_PORT;
 use crate::load::{Job, dns};
-use crate::sets::{ADDRESS, Key, Sets};
+use crate::sets::Sets;
 
 pub const ZONE: &str = "new.test";
 /// One port, so that each answer is one element, as it is for dnsmasq.
@@ -52,18 +54,14 @@ pub fn make_set(rig: &Rig, key: Key) -> io::Result<Sets> {
 
 pub fn first(bench: &mut Bench) -> io::Result<()> {
     let (rig, batch) = (bench.rig, bench.pick(200, 20));
-    let mut fence = rig.caller(None)?.sandbox(&[RULE], None)?;
-    let mut bare = rig.on_host()?;
-    let mut entrants = vec![
-        Entrant::own(FENCE, move |round| {
-            fence.perform(&look_up(UPSTREAM, round, batch))
-        }),
-        Entrant::own(NO_FENCE, move |round| {
-            bare.perform(&look_up(UPSTREAM, round, batch))
-        }),
+    let fence = rig.caller(None)?.sandbox(&[RULE], None)?;
+    let job = move |round| look_up(UPSTREAM, round, batch);
+    let mut contenders = vec![
+        Contender::of(FENCE, fence, job),
+        Contender::of(NO_FENCE, rig.on_host()?, job),
     ];
     if bench.options.peers {
-        let (sets, server) = (make_set(rig, ADDRESS)?, local(5301));
+        let (sets, server) = (make_set(rig, Key::IPV4)?, local(5301));
         let turn = dnsmasq(rig, server, Some((TABLE, SET))).map(|mut peer| {
             move |round| {
                 let times = peer.perform(&look_up(server, round, batch))?;
@@ -74,13 +72,13 @@ pub fn first(bench: &mut Bench) -> io::Result<()> {
                 }
             }
         });
-        entrants.push(Entrant::rival(DNSMASQ_NFTSET, turn));
+        contenders.push(Contender::rival(DNSMASQ_NFTSET, turn));
         let server = local(5302);
         let turn = dnsmasq(rig, server, None)
             .map(|mut peer| move |round| peer.perform(&look_up(server, round, batch)));
-        entrants.push(Entrant::rival(DNSMASQ, turn));
+        contenders.push(Contender::rival(DNSMASQ, turn));
     }
-    bench.compare(Unit::Nanoseconds, ROUNDS, entrants)
+    bench.compare(Unit::Nanoseconds, ROUNDS, contenders)
 }
 
 /// On an opaque port, since only there does a connect depend on the set.
@@ -91,13 +89,7 @@ pub fn connect(bench: &mut Bench) -> io::Result<()> {
         names: names(round, batch),
     };
     let mut fence = (rig.caller(None)?).sandbox(&[&format!("*.{ZONE}:{OPAQUE_PORT}")], None)?;
-    let (mut bare, mut races) = (
-        rig.on_host()?,
-        Races {
-            connects: 0,
-            lost: 0,
-        },
-    );
+    let (mut bare, mut races) = (rig.on_host()?, Races::default());
     let through_fence = |round| {
         let mut times = fence.perform(&job(round))?;
         times.retain(|&time| time > 0);
@@ -105,11 +97,11 @@ pub fn connect(bench: &mut Bench) -> io::Result<()> {
         races.lost += u64::from(batch) - times.len() as u64;
         Ok(times)
     };
-    let entrants = vec![
-        Entrant::own(FENCE, through_fence),
-        Entrant::own(NO_FENCE, |round| bare.perform(&job(round))),
+    let contenders = vec![
+        Contender::own(FENCE, through_fence),
+        Contender::own(NO_FENCE, |round| bare.perform(&job(round))),
     ];
-    bench.compare(Unit::Nanoseconds, ROUNDS, entrants)?;
+    bench.compare(Unit::Nanoseconds, ROUNDS, contenders)?;
     bench.report.races = Some(races);
     Ok(())
 }
@@ -122,11 +114,13 @@ pub fn cached(bench: &mut Bench) -> io::Result<()> {
         time,
     };
     let mut fence = (rig.caller(None)?).sandbox(&[RULE], None)?;
-    let mut entrants = vec![Entrant::own(FENCE, move |_| fence.perform(&job(UPSTREAM)))];
+    let mut contenders = vec![Contender::own(FENCE, move |_| {
+        fence.perform(&job(UPSTREAM))
+    })];
     if bench.options.peers {
         let server = local(5302);
         let turn = dnsmasq(rig, server, None).map(|mut peer| move |_| peer.perform(&job(server)));
-        entrants.push(Entrant::rival(DNSMASQ, turn));
+        contenders.push(Contender::rival(DNSMASQ, turn));
     }
-    bench.compare(Unit::PerSecond, 7, entrants)
+    bench.compare(Unit::PerSecond, 7, contenders)
 }

@@ -13,7 +13,7 @@ use super::peers::SITE;
 use super::rig::program;
 use super::servers::UPSTREAM;
 use super::subjects::*;
-use super::{Bench, Entrant, Progress, Unit};
+use super::{Bench, Contender, Progress, Unit};
 use crate::load::streams::{Route, TLS_PORT, Via};
 use crate::load::{Job, PROCESS_NAME, raise_descriptor_limit};
 use crate::processes::{family, resident};
@@ -34,25 +34,13 @@ pub fn start_native(bench: &mut Bench) -> io::Result<()> {
 }
 
 pub fn start_docker(bench: &mut Bench) -> io::Result<()> {
-    match Image::assemble(bench.rig) {
-        Ok(Image {
-            ref docker,
-            ref tag,
-        }) => {
-            let floor = words(docker, &format!("run --rm {tag} true"));
-            start(
-                bench,
-                5,
-                &format!("--backend docker --image {tag}"),
-                DOCKER,
-                Ok(floor),
-            )
-        }
-        Err(why) => {
-            bench.unmeasured(FENCE, why);
-            Ok(())
-        }
-    }
+    let image = match Image::assemble(bench.rig) {
+        Ok(image) => image,
+        Err(why) => return bench.unmeasured(FENCE, why),
+    };
+    let floor = words(&image.docker, &format!("run --rm {} true", image.tag));
+    let flags = format!("--backend docker --image {}", image.tag);
+    start(bench, 5, &flags, DOCKER, Ok(floor))
 }
 
 fn start(
@@ -76,11 +64,11 @@ fn start(
     ));
     let fence = match rival {
         // An engine that cannot run it should not cost the other figures.
-        DOCKER => Entrant::rival(FENCE, fence),
-        _ => Entrant::own(FENCE, fence?),
+        DOCKER => Contender::rival(FENCE, fence),
+        _ => Contender::own(FENCE, fence?),
     };
-    let entrants = vec![fence, Entrant::rival(rival, floor.and_then(repeat))];
-    bench.compare(Unit::Nanoseconds, rounds, entrants)
+    let contenders = vec![fence, Contender::rival(rival, floor.and_then(repeat))];
+    bench.compare(Unit::Nanoseconds, rounds, contenders)
 }
 
 fn words(program: &str, rest: &str) -> Vec<String> {
@@ -104,10 +92,7 @@ pub fn memory(bench: &mut Bench) -> io::Result<()> {
     let (start, mut count) = (Instant::now(), 0);
     while count < wanted && start.elapsed() < OPEN_WITHIN {
         (bench.progress)(Progress::Turn)?;
-        let route = Route {
-            name: SITE.to_owned(),
-            via: Via::Resolver(UPSTREAM),
-        };
+        let route = Route::new(SITE, Via::Resolver(UPSTREAM));
         let more = BATCH.min(wanted - count);
         fence.perform(&Job::Hold { route, count: more })?;
         count += more;
@@ -116,16 +101,12 @@ pub fn memory(bench: &mut Bench) -> io::Result<()> {
         return bench.record(CONNECTED, Unit::Bytes, &used()?);
     }
     if count < wanted {
-        bench.unmeasured(
-            CONNECTED,
-            format!("only {count} opened within {OPEN_WITHIN:?}"),
-        );
+        let why = format!("only {count} opened within {OPEN_WITHIN:?}");
+        bench.unmeasured(CONNECTED, why)?;
     } else if count == room {
         let needed = 2 * CONNECTIONS + SPARE_DESCRIPTORS;
-        bench.unmeasured(
-            CONNECTED,
-            format!("it needs {needed} descriptors, and ulimit -Hn is {limit}"),
-        );
+        let why = format!("it needs {needed} descriptors, and ulimit -Hn is {limit}");
+        bench.unmeasured(CONNECTED, why)?;
     }
     let [held] = used()?;
     let subject = match count {
@@ -143,7 +124,7 @@ pub fn memory(bench: &mut Bench) -> io::Result<()> {
 /// In this process, since a look-up's system calls would hide the difference.
 pub fn rules(bench: &mut Bench) -> io::Result<()> {
     let many = bench.pick((MANY_RULES, 100_000), ("1,000 rules", 1000));
-    let mut entrants = Vec::new();
+    let mut contenders = Vec::new();
     for (subject, count) in [(FEW_RULES, 10), many] {
         let rule = |number: u32| match number % 3 {
             0 => format!("site{number}.test"),
@@ -159,7 +140,7 @@ pub fn rules(bench: &mut Bench) -> io::Result<()> {
             .map(|name| Name::parse(&name))
             .collect();
         let names = names.map_err(io::Error::other)?;
-        entrants.push(Entrant::own(subject, move |_| {
+        contenders.push(Contender::own(subject, move |_| {
             let start = Instant::now();
             let allowed = (names.iter().cycle().take(VERDICTS_PER_SAMPLE))
                 .filter(|name| black_box(policy.name_port(black_box(name), TLS_PORT)).is_ok())
@@ -171,5 +152,5 @@ pub fn rules(bench: &mut Bench) -> io::Result<()> {
             }
         }));
     }
-    bench.compare(Unit::Nanoseconds, 200, entrants)
+    bench.compare(Unit::Nanoseconds, 200, contenders)
 }

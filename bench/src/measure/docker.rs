@@ -8,8 +8,9 @@ use std::{env, io};
 
 use nix::unistd::geteuid;
 
-use super::rig::{Rig, output, program};
+use super::rig::{Rig, program};
 use crate::lab::User;
+use crate::load::output;
 
 /// Whom root becomes to call Docker. It is in the range that no account is given.
 const CALLER: u32 = 65_520;
@@ -37,12 +38,8 @@ impl Image {
         archive.finish()?;
         let tag = format!("fence-bench:{}", std::process::id());
         let mut import = Command::new(&docker);
-        output(
-            import
-                .args(["import", "--change", "ENV PATH=/bin"])
-                .arg(path)
-                .arg(&tag),
-        )?;
+        import.args(["import", "--change", "ENV PATH=/bin"]);
+        output(import.arg(path).arg(&tag))?;
         Ok(Self { docker, tag })
     }
 

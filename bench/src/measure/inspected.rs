@@ -6,59 +6,53 @@ use std::io;
 use super::peers::{self, SITE};
 use super::servers::UPSTREAM;
 use super::subjects::*;
-use super::{Bench, Entrant, Unit};
+use super::{Bench, Contender, Unit};
 use crate::load::Job;
-use crate::load::https::{Errand, KEY, KEY_VARIABLE, PORT, Visit};
+use crate::load::https::{KEY, KEY_VARIABLE, PORT, Visit, Workload};
 use crate::load::streams::{Route, Via};
 
 const ROUNDS: u32 = 7;
 
 pub fn bulk(bench: &mut Bench) -> io::Result<()> {
-    compare(bench, Errand::Download(bench.turn_time()), Unit::Megabits)
+    compare(bench, Workload::Download(bench.turn_time()), Unit::Megabits)
 }
 
 pub fn request(bench: &mut Bench) -> io::Result<()> {
-    compare(bench, Errand::Kept(bench.pick(100, 3)), Unit::Nanoseconds)
+    compare(bench, Workload::Kept(bench.pick(100, 3)), Unit::Nanoseconds)
 }
 
 pub fn connect(bench: &mut Bench) -> io::Result<()> {
-    compare(bench, Errand::Fresh(bench.pick(20, 2)), Unit::Nanoseconds)
+    compare(bench, Workload::Fresh(bench.pick(20, 2)), Unit::Nanoseconds)
 }
 
-fn compare(bench: &mut Bench, errand: Errand, unit: Unit) -> io::Result<()> {
+fn compare(bench: &mut Bench, workload: Workload, unit: Unit) -> io::Result<()> {
     let rig = bench.rig;
     let authority = rig.new_directory()?.join("authority.pem");
     fs::write(&authority, rig.lab.authority().pem())?;
     let in_sandbox = Job::Https {
-        errand,
+        workload,
         visit: Visit {
-            route: Route {
-                name: SITE.to_owned(),
-                via: Via::Resolver(UPSTREAM),
-            },
+            route: Route::new(SITE, Via::Resolver(UPSTREAM)),
             roots: None,
             key: None,
         },
     };
     let (certificate, key) = (authority.to_string_lossy(), format!("{KEY_VARIABLE}={KEY}"));
-    let mut entrants = Vec::new();
+    let mut contenders = Vec::new();
     for (subject, flag) in [
         (FENCE, format!("--secret={KEY_VARIABLE}@{SITE}:{PORT}")),
         (UNINSPECTED, format!("--allow=https://{SITE}:{PORT}")),
     ] {
         let flags = ["--ca-cert", &certificate, "--env", &key, &flag];
-        let (mut sandbox, job) = (
-            rig.caller(None)?.sandbox_with(&flags, None)?,
-            in_sandbox.clone(),
-        );
-        entrants.push(Entrant::own(subject, move |_| sandbox.perform(&job)));
+        let sandbox = rig.caller(None)?.sandbox_with(&flags, None)?;
+        contenders.push(Contender::of(subject, sandbox, |_| in_sandbox.clone()));
     }
     if bench.options.peers {
         let turn = peers::mitmproxy(rig, &authority).map(|(mut peer, visit)| {
-            let job = Job::Https { visit, errand };
+            let job = Job::Https { visit, workload };
             move |_| peer.perform(&job)
         });
-        entrants.push(Entrant::rival(MITMPROXY, turn));
+        contenders.push(Contender::rival(MITMPROXY, turn));
     }
-    bench.compare(unit, ROUNDS, entrants)
+    bench.compare(unit, ROUNDS, contenders)
 }

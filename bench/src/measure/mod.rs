@@ -18,8 +18,9 @@ use std::time::Duration;
 pub use report::{Report, Series, Unit};
 pub use targets::Target;
 
+use crate::load::Job;
 use report::Unmeasured;
-use rig::Rig;
+use rig::{Generator, Rig};
 
 /// The names under which figures are reported.
 pub mod subjects {
@@ -120,7 +121,7 @@ struct Bench<'a> {
 }
 
 /// One subject's part in a measure.
-struct Entrant<'a> {
+struct Contender<'a> {
     subject: &'static str,
     /// Takes a round's number, and gives its samples. Round 0 warms up, and does not count.
     turn: Box<dyn FnMut(u32) -> io::Result<Vec<u64>> + 'a>,
@@ -128,7 +129,7 @@ struct Entrant<'a> {
     is_rival: bool,
 }
 
-impl<'a> Entrant<'a> {
+impl<'a> Contender<'a> {
     fn own(subject: &'static str, turn: impl FnMut(u32) -> io::Result<Vec<u64>> + 'a) -> Self {
         Self {
             subject,
@@ -137,18 +138,23 @@ impl<'a> Entrant<'a> {
         }
     }
 
+    /// For a generator that performs one job in each round.
+    fn of(subject: &'static str, mut client: Generator, job: impl Fn(u32) -> Job + 'a) -> Self {
+        Self::own(subject, move |round| client.perform(&job(round)))
+    }
+
     /// `turn` is an error if the rival could not be set up.
     fn rival(
         subject: &'static str,
         turn: io::Result<impl FnMut(u32) -> io::Result<Vec<u64>> + 'a>,
     ) -> Self {
-        let entrant = match turn {
+        let contender = match turn {
             Ok(turn) => Self::own(subject, turn),
             Err(error) => Self::own(subject, move |_| Err(io::Error::other(error.to_string()))),
         };
         Self {
             is_rival: true,
-            ..entrant
+            ..contender
         }
     }
 }
@@ -168,9 +174,9 @@ impl Bench<'_> {
     fn interleave(
         &mut self,
         rounds: u32,
-        entrants: Vec<Entrant>,
+        contenders: Vec<Contender>,
     ) -> io::Result<Vec<(&'static str, Vec<u64>)>> {
-        let mut all: Vec<_> = entrants
+        let mut all: Vec<_> = contenders
             .into_iter()
             .map(|it| (it, Some(Vec::new())))
             .collect();
@@ -178,14 +184,14 @@ impl Bench<'_> {
             for place in 0..all.len() {
                 (self.progress)(Progress::Turn)?;
                 let index = (place + round as usize) % all.len();
-                let (entrant, kept) = &mut all[index];
+                let (contender, kept) = &mut all[index];
                 let Some(samples) = kept else { continue };
-                match (entrant.turn)(round) {
+                match (contender.turn)(round) {
                     Ok(_) if round == 0 => {}
                     Ok(more) => samples.extend(more),
-                    Err(error) if entrant.is_rival => {
+                    Err(error) if contender.is_rival => {
                         *kept = None;
-                        self.unmeasured(entrant.subject, error);
+                        self.unmeasured(contender.subject, error)?;
                     }
                     Err(error) => return Err(error),
                 }
@@ -197,8 +203,8 @@ impl Bench<'_> {
             .collect())
     }
 
-    fn compare(&mut self, unit: Unit, rounds: u32, entrants: Vec<Entrant>) -> io::Result<()> {
-        let results = self.interleave(rounds, entrants)?;
+    fn compare(&mut self, unit: Unit, rounds: u32, contenders: Vec<Contender>) -> io::Result<()> {
+        let results = self.interleave(rounds, contenders)?;
         (results.iter()).try_for_each(|(subject, samples)| self.record(subject, unit, samples))
     }
 
@@ -209,11 +215,12 @@ impl Bench<'_> {
         Ok(())
     }
 
-    fn unmeasured(&mut self, subject: &str, why: impl ToString) {
+    fn unmeasured(&mut self, subject: &str, why: impl ToString) -> io::Result<()> {
         self.report.unmeasured.push(Unmeasured {
             measure: self.name,
             subject: subject.to_owned(),
             why: why.to_string(),
         });
+        Ok(())
     }
 }

@@ -15,7 +15,7 @@ use nix::unistd::Pid;
 
 use super::rig::{Generator, Rig, program};
 use super::servers::UPSTREAM;
-use crate::load::https::{Errand, KEY, Visit};
+use crate::load::https::{KEY, Visit, Workload};
 use crate::load::streams::{Route, TLS_PORT, Via};
 use crate::load::{Job, dns};
 
@@ -167,16 +167,13 @@ pub fn mitmproxy(rig: &Rig, authority: &Path) -> io::Result<(Peer, Visit)> {
         command.args(["--set", &setting]);
     }
     let visit = Visit {
-        route: Route {
-            name: SITE.to_owned(),
-            via: Via::ConnectProxy(address),
-        },
+        route: Route::new(SITE, Via::ConnectProxy(address)),
         roots: Some(own.join("mitmproxy-ca-cert.pem")),
         key: Some("placeholder".to_owned()),
     };
     let trial = Job::Https {
         visit: visit.clone(),
-        errand: Errand::Fresh(1),
+        workload: Workload::Fresh(1),
     };
     Ok((Peer::start(rig, command, &trial)?, visit))
 }
@@ -197,10 +194,7 @@ fn proxy(rig: &Rig, command: Command, via: Via) -> io::Result<(Peer, Via)> {
 }
 
 fn one_visit(name: &str, via: Via) -> Job {
-    let route = Route {
-        name: name.to_owned(),
-        via,
-    };
+    let route = Route::new(name, via);
     Job::Connect {
         route,
         time: Duration::ZERO,

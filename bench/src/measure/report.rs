@@ -60,7 +60,7 @@ pub struct Bucket {
     pub count: u64,
 }
 
-#[derive(Serialize)]
+#[derive(Default, Serialize)]
 pub struct Races {
     pub connects: u64,
     /// Those that the kernel refused, though the answer had come.

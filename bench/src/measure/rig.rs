@@ -15,7 +15,7 @@ use tempfile::TempDir;
 
 use super::servers::Servers;
 use crate::lab::{Lab, Side, Stack, User, inside_process};
-use crate::load::{self, Job, Reply};
+use crate::load::{self, Job, Reply, output};
 
 /// Where daemons are, which a user's PATH may lack.
 const DAEMON_PATH: &str = "/usr/local/sbin:/usr/sbin:/sbin";
@@ -221,18 +221,4 @@ pub fn program(name: &str) -> io::Result<String> {
                 format!("missing: {name} is not installed"),
             )
         })
-}
-
-/// What a command prints. An error is what it said.
-pub fn output(command: &mut Command) -> io::Result<String> {
-    let output = command.output()?;
-    let text = |bytes| String::from_utf8_lossy(bytes).trim().to_owned();
-    match output.status.success() {
-        true => Ok(text(&output.stdout)),
-        false => Err(io::Error::other(format!(
-            "{} ({})",
-            text(&output.stderr),
-            output.status
-        ))),
-    }
 }

@@ -6,7 +6,7 @@ use super::peers::{self, Peer, SITE, Work};
 use super::rig::Rig;
 use super::servers::UPSTREAM;
 use super::subjects::*;
-use super::{Bench, Entrant, Unit};
+use super::{Bench, Contender, Unit};
 use crate::load::Job;
 use crate::load::streams::{Route, Via};
 
@@ -31,26 +31,23 @@ pub fn connections(bench: &mut Bench) -> io::Result<()> {
 fn compare(bench: &mut Bench, work: Work, unit: Unit) -> io::Result<()> {
     let (rig, time, direct) = (bench.rig, bench.turn_time(), Via::Resolver(UPSTREAM));
     let job = move |via| {
-        let route = Route {
-            name: SITE.to_owned(),
-            via,
-        };
+        let route = Route::new(SITE, via);
         match work {
             Work::Bulk => Job::Download { route, time },
             Work::Connections => Job::Connect { route, time },
         }
     };
     let mut fence = (rig.caller(None)?).sandbox(&[&format!("https://{SITE}")], None)?;
-    let mut entrants = vec![Entrant::own(FENCE, move |_| fence.perform(&job(direct)))];
+    let mut contenders = vec![Contender::own(FENCE, move |_| fence.perform(&job(direct)))];
     if bench.options.peers {
         for (subject, start) in PROXIES {
             let turn = start(rig, work).map(|(mut peer, via)| move |_| peer.perform(&job(via)));
-            entrants.push(Entrant::rival(subject, turn));
+            contenders.push(Contender::rival(subject, turn));
         }
         let turn = rig
             .routed()
             .map(|mut guest| move |_| guest.perform(&job(direct)));
-        entrants.push(Entrant::rival(FORWARDING, turn));
+        contenders.push(Contender::rival(FORWARDING, turn));
     }
-    bench.compare(unit, ROUNDS, entrants)
+    bench.compare(unit, ROUNDS, contenders)
 }

@@ -3,15 +3,16 @@
 use std::io;
 use std::net::SocketAddrV4;
 
+use fence_init::nftables::Key;
+
 use super::answers::{ROUNDS, RULE, SET, TABLE, ZONE, look_up, make_set, numbers};
 use super::docker::Image;
 use super::rig::{Caller, program};
 use super::servers::UPSTREAM;
 use super::subjects::*;
-use super::{Bench, Entrant, Unit};
+use super::{Bench, Contender, Unit};
 use crate::load::streams::TLS_PORT;
 use crate::load::{Job, dns};
-use crate::sets::ADDRESS_AND_PORT;
 
 const FILLER_ZONE: &str = "filler.test";
 /// Above the numbers that are timed.
@@ -20,22 +21,17 @@ const FIRST_FILLER: u32 = 10_000;
 pub fn direct(bench: &mut Bench) -> io::Result<()> {
     let (rig, batch) = (bench.rig, bench.pick(200, 20));
     let caller = rig.caller(None)?;
-    let mut fence = caller.sandbox(&[RULE], None)?;
-    let mut entrants = vec![Entrant::own(FENCE, move |round| {
-        fence.perform(&look_up(UPSTREAM, round, batch))
-    })];
+    let job = move |round| look_up(UPSTREAM, round, batch);
+    let mut contenders = vec![Contender::of(FENCE, caller.sandbox(&[RULE], None)?, job)];
 
-    make_set(rig, ADDRESS_AND_PORT)?;
-    let mut bare = rig.on_host()?;
-    entrants.push(Entrant::own(NETLINK, move |round| {
-        let elements =
-            numbers(round, batch).map(|it| SocketAddrV4::new(dns::address(it), TLS_PORT));
-        bare.perform(&Job::Add {
-            table: TABLE.to_owned(),
-            set: SET.to_owned(),
-            elements: elements.collect(),
-        })
-    }));
+    make_set(rig, Key::IPV4.and_port())?;
+    let element = |number| SocketAddrV4::new(dns::address(number), TLS_PORT);
+    let add = move |round| Job::Add {
+        table: TABLE.to_owned(),
+        set: SET.to_owned(),
+        elements: numbers(round, batch).map(element).collect(),
+    };
+    contenders.push(Contender::of(NETLINK, rig.on_host()?, add));
     if bench.options.peers {
         let mut host = rig.on_host()?;
         let turn = program("nft").map(|nft| {
@@ -52,9 +48,9 @@ pub fn direct(bench: &mut Bench) -> io::Result<()> {
                 })
             }
         });
-        entrants.push(Entrant::rival(NFT, turn));
+        contenders.push(Contender::rival(NFT, turn));
     }
-    for (subject, samples) in bench.interleave(ROUNDS, entrants)? {
+    for (subject, samples) in bench.interleave(ROUNDS, contenders)? {
         match subject {
             FENCE => record_logged(bench, subject, &caller, samples.len())?,
             _ => bench.record(subject, Unit::Nanoseconds, &samples)?,
@@ -67,16 +63,13 @@ pub fn relayed(bench: &mut Bench) -> io::Result<()> {
     let (rig, batch) = (bench.rig, bench.pick(100, 20));
     let (user, image) = match Image::assemble(rig).and_then(|it| Ok((it.relayed_caller()?, it))) {
         Ok(found) => found,
-        Err(why) => {
-            bench.unmeasured(FENCE, why);
-            return Ok(());
-        }
+        Err(why) => return bench.unmeasured(FENCE, why),
     };
     let caller = rig.caller(user)?;
     let turn = (caller.sandbox(&[RULE], Some(&image.tag)))
         .map(|mut fence| move |round| fence.perform(&look_up(UPSTREAM, round, batch)));
     // As a rival, since an engine that cannot run it should not cost the other figures.
-    for (subject, samples) in bench.interleave(ROUNDS, vec![Entrant::rival(FENCE, turn)])? {
+    for (subject, samples) in bench.interleave(ROUNDS, vec![Contender::rival(FENCE, turn)])? {
         record_logged(bench, subject, &caller, samples.len())?;
     }
     Ok(())
@@ -88,7 +81,7 @@ pub fn by_leases(bench: &mut Bench) -> io::Result<()> {
     let batch = 20;
     let many = bench.pick((MANY_LEASES, 50_000), ("500 leases", 500));
     let callers = [rig.caller(None)?, rig.caller(None)?];
-    let mut entrants = Vec::new();
+    let mut contenders = Vec::new();
     for ((subject, leases), caller) in [(FEW_LEASES, 10), many].into_iter().zip(&callers) {
         let mut fence = caller.sandbox(&[RULE, &format!("https://*.{FILLER_ZONE}")], None)?;
         let names = (0..leases)
@@ -101,15 +94,11 @@ pub fn by_leases(bench: &mut Bench) -> io::Result<()> {
             server: UPSTREAM,
             names: names.collect(),
         })?;
-        entrants.push(Entrant::own(subject, move |round| {
-            fence.perform(&look_up(UPSTREAM, round, batch))
-        }));
+        let job = move |round| look_up(UPSTREAM, round, batch);
+        contenders.push(Contender::of(subject, fence, job));
     }
-    for ((subject, samples), caller) in bench
-        .interleave(ROUNDS, entrants)?
-        .into_iter()
-        .zip(&callers)
-    {
+    let results = bench.interleave(ROUNDS, contenders)?;
+    for ((subject, samples), caller) in results.into_iter().zip(&callers) {
         record_logged(bench, subject, caller, samples.len())?;
     }
     Ok(())
@@ -132,8 +121,7 @@ fn record_logged(
         .collect();
     if times.len() < count {
         let why = format!("netd logged set_ns for {} of {count} answers", times.len());
-        bench.unmeasured(subject, why);
-        return Ok(());
+        return bench.unmeasured(subject, why);
     }
     bench.record(subject, Unit::Nanoseconds, &times)
 }

@@ -2,49 +2,27 @@
 //!
 //! Usage: `cargo run -p fence-core --example hello_splits -- FILE...`
 
-use std::path::{Path, PathBuf};
-use std::process::ExitCode;
-
 use fence_core::hello::{ClientRecords, ClientStep};
-use fence_core::name::Name;
 use fence_core::verdict::Reason;
 
-fn main() -> ExitCode {
-    let files: Vec<_> = std::env::args_os().skip(1).map(PathBuf::from).collect();
-    if files.is_empty() {
-        eprintln!("usage: hello_splits FILE...");
-        return ExitCode::from(2);
-    }
-    let mut code = ExitCode::SUCCESS;
+fn main() -> std::io::Result<()> {
+    let files: Vec<_> = std::env::args().skip(1).collect();
+    assert!(!files.is_empty(), "usage: hello_splits FILE...");
     for file in files {
-        match check(&file) {
-            Ok(name) => println!("{}: {name}", file.display()),
-            Err(why) => {
-                eprintln!("{}: {why}", file.display());
-                code = ExitCode::FAILURE;
-            }
+        let bytes = std::fs::read(&file)?;
+        let whole = verdict(&bytes, [bytes.len()]);
+        for split in 0..bytes.len() {
+            let in_two = verdict(&bytes, [split, bytes.len()]);
+            assert_eq!(in_two, whole, "{file}, split at {split}");
         }
+        let trickled = verdict(&bytes, 0..=bytes.len());
+        assert_eq!(trickled, whole, "{file}, byte by byte");
+        let Ok(ClientStep::Hello { name, .. }) = whole else {
+            panic!("{file} gives no name: {whole:?}");
+        };
+        println!("{file}: {name}");
     }
-    code
-}
-
-fn check(file: &Path) -> Result<Name, String> {
-    let bytes = std::fs::read(file).map_err(|error| error.to_string())?;
-    let whole = verdict(&bytes, [bytes.len()]);
-    for split in 0..bytes.len() {
-        let other = verdict(&bytes, [split, bytes.len()]);
-        if other != whole {
-            return Err(format!("split at {split}: {other:?}, not {whole:?}"));
-        }
-    }
-    let trickled = verdict(&bytes, 0..=bytes.len());
-    if trickled != whole {
-        return Err(format!("byte by byte: {trickled:?}, not {whole:?}"));
-    }
-    match whole.map_err(|reason| reason.to_string())? {
-        ClientStep::Hello { name, .. } => Ok(name),
-        _ => Err("the hello is unfinished".to_owned()),
-    }
+    Ok(())
 }
 
 /// The first decision, when the bytes arrive up to each of `ends` in turn.

@@ -106,29 +106,21 @@ impl Leases {
     ) {
         let key = (permit.name().clone(), permit.addr());
         let timed = End::At(now + ttl.min(MAX_TTL) + GRACE);
-        let opaque = permit
-            .grants()
-            .iter()
-            .any(|grant| grant.mode == Mode::Opaque);
+        let end_of = |mode| match mode {
+            Mode::Opaque => End::Never,
+            Mode::Checked => timed,
+        };
+        let ends = permit.grants().iter().map(|grant| end_of(grant.mode));
         let mut lease = Lease {
+            end: ends.fold(timed, End::max),
             permit,
-            end: if opaque { End::Never } else { timed },
             used: 0,
             open: 0,
         };
 
         // Held before the old lease lets go, so that shared elements never leave the set.
         for (element, mode) in elements(&lease.permit) {
-            self.hold(
-                element,
-                if mode == Mode::Opaque {
-                    End::Never
-                } else {
-                    timed
-                },
-                now,
-                changes,
-            );
+            self.hold(element, end_of(mode), now, changes);
         }
         if let Some(old) = self.remove(&key, changes) {
             (lease.end, lease.open) = (lease.end.max(old.end), old.open);
@@ -327,14 +319,10 @@ fn elements(permit: &LeasePermit) -> impl Iterator<Item = (Element, Mode)> + '_ 
     permit.grants().iter().flat_map(move |grant| {
         let PortRange { first, last } = grant.ports;
         let listed = last - first < MAX_LISTED_PORTS;
-        (first..=if listed { last } else { first }).map(move |port| {
-            (
-                Element {
-                    addr: permit.addr(),
-                    port: listed.then_some(port),
-                },
-                grant.mode,
-            )
-        })
+        let element = move |port| Element {
+            addr: permit.addr(),
+            port: listed.then_some(port),
+        };
+        (first..=if listed { last } else { first }).map(move |port| (element(port), grant.mode))
     })
 }

@@ -155,38 +155,36 @@ pub enum Step {
     Untrack,
 }
 
+impl Set {
+    fn new(name: &str, family: Family, members: Members) -> Self {
+        Self {
+            name: name.to_owned(),
+            family,
+            members,
+        }
+    }
+}
+
+impl Chain {
+    fn new(name: &'static str, hook: Option<Hook>, rules: Vec<Vec<Step>>) -> Self {
+        Self { name, hook, rules }
+    }
+}
+
 impl Ruleset {
     pub fn new(policy: &Policy, ipv6: bool) -> Self {
         use Step::*;
         use Transport::*;
 
-        let mut sets = Vec::from(LEASE_SETS.map(|(name, family, members)| Set {
-            name: name.to_owned(),
-            family,
-            members,
-        }));
-        sets.push(Set {
-            name: SWITCH_SET.to_owned(),
-            family: Family::V4,
-            members: Members::Protocols,
-        });
+        let leases = LEASE_SETS.map(|(name, family, members)| Set::new(name, family, members));
+        let mut sets = Vec::from(leases);
+        sets.push(Set::new(SWITCH_SET, Family::V4, Members::Protocols));
         let local = sets.len();
-        sets.push(Set {
-            name: LOCAL_SET.to_owned(),
-            family: Family::V4,
-            members: Members::Ports,
-        });
+        sets.push(Set::new(LOCAL_SET, Family::V4, Members::Ports));
         let udp = sets.len()..sets.len() + UDP_SETS.len();
-        sets.extend(
-            UDP_SETS
-                .into_iter()
-                .zip(LEASE_SETS)
-                .map(|(name, (_, family, members))| Set {
-                    name: name.to_owned(),
-                    family,
-                    members,
-                }),
-        );
+        for (name, (_, family, members)) in UDP_SETS.into_iter().zip(LEASE_SETS) {
+            sets.push(Set::new(name, family, members));
+        }
         let fixed = sets.len();
         let inside = own_networks().map(|net| vec![To(net), Accept]);
 
@@ -195,40 +193,23 @@ impl Ruleset {
         output.extend([Udp, Tcp].map(|transport| vec![Port(transport, DNS), Accept]));
         // Whatever the port: the gate can say which rule is missing.
         output.push(vec![To(IpAddr::from(HOST_ALIAS).into()), Is(Tcp), Accept]);
-        let groups =
-            [(Tcp, policy), (Udp, policy.udp())]
-                .into_iter()
-                .flat_map(|(transport, policy)| {
-                    address_groups(policy)
-                        .into_iter()
-                        .map(move |group| (transport, group))
-                });
-        for (transport, ((allow, family, ports), networks)) in groups {
-            let name = format!(
-                "{}{}",
-                if allow { "allow" } else { "deny" },
-                sets.len() - fixed
-            );
-            output.push(vec![
-                Port(transport, ports),
-                InSet(sets.len()),
-                if allow { Accept } else { Goto(REFUSE) },
-            ]);
-            sets.push(Set {
-                name,
-                family,
-                members: Members::Ranges(merge(&networks)),
-            });
+        for (transport, policy) in [(Tcp, policy), (Udp, policy.udp())] {
+            for ((allow, family, ports), networks) in address_groups(policy) {
+                let (word, verdict) = match allow {
+                    true => ("allow", Accept),
+                    false => ("deny", Goto(REFUSE)),
+                };
+                output.push(vec![Port(transport, ports), InSet(sets.len()), verdict]);
+                let name = format!("{word}{}", sets.len() - fixed);
+                sets.push(Set::new(&name, family, Members::Ranges(merge(&networks))));
+            }
         }
         output.extend((0..LEASE_SETS.len()).map(|set| vec![Is(Tcp), InSet(set), Accept]));
         output.extend(udp.map(|set| vec![Is(Udp), InSet(set), Accept]));
         // Leased or not: the gate finds the name, and can say why it refuses.
-        output.extend(
-            policy
-                .checked_ports()
-                .iter()
-                .map(|&port| vec![Port(Tcp, PortRange::single(port)), Accept]),
-        );
+        for &port in policy.checked_ports() {
+            output.push(vec![Port(Tcp, PortRange::single(port)), Accept]);
+        }
         output.push(vec![InSet(LEASE_SETS.len()), Accept]);
         output.push(vec![Goto(REFUSE)]);
 
@@ -236,43 +217,30 @@ impl Ruleset {
         let refuse = vec![vec![Count, Log], vec![Is(Tcp), Reset], vec![Drop]];
 
         // Only the SYN: later packets find the connection, and a reply may be to any port.
-        let loopbacks = LOCALHOST.into_iter().take(1 + usize::from(ipv6));
-        let mut capture = Vec::from_iter(loopbacks.map(|addr| {
-            vec![
+        let loopbacks = &LOCALHOST[..1 + usize::from(ipv6)];
+        let mut capture = Vec::new();
+        for &addr in loopbacks {
+            let to_gate = ToGate(Family::of(addr));
+            capture.push(vec![
                 To(addr.into()),
                 FirstSyn,
                 InSet(local),
-                ToGate(Family::of(addr)),
+                to_gate,
                 Accept,
-            ]
-        }));
+            ]);
+        }
         capture.extend(inside);
         capture.extend([Udp, Tcp].map(|transport| vec![Port(transport, DNS), Accept]));
-        let families = [Family::V4, Family::V6]
-            .into_iter()
-            .take(1 + usize::from(ipv6));
-        for family in families {
+        for family in loopbacks.iter().copied().map(Family::of) {
             capture.extend([Tcp, Udp].map(|transport| vec![Is(transport), ToGate(family), Accept]));
         }
         // Or a server of the command's on 0.0.0.0 would get what the gate could not.
         capture.extend([vec![Is(Tcp), Reset], vec![Is(Udp), Drop]]);
 
         let chains = vec![
-            Chain {
-                name: REFUSE,
-                hook: None,
-                rules: refuse,
-            },
-            Chain {
-                name: "output",
-                hook: Some(Hook::Output),
-                rules: output,
-            },
-            Chain {
-                name: "capture",
-                hook: Some(Hook::Prerouting),
-                rules: capture,
-            },
+            Chain::new(REFUSE, None, refuse),
+            Chain::new("output", Some(Hook::Output), output),
+            Chain::new("capture", Some(Hook::Prerouting), capture),
         ];
         Self { sets, chains }
     }

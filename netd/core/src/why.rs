@@ -90,29 +90,22 @@ pub fn explain_within(
         }
     };
     let verdict = verdict.and_then(|rule| asked.name.iter().try_for_each(limits).map(|()| rule));
-    Ok(match verdict {
-        Ok(rule) => Explanation {
-            allowed: true,
-            line: format!("allowed {}: by the rule {rule}", asked.target()),
-            rule: Some(rule),
-        },
-        Err(Reason::Unlisted) if policy.options().net == Net::None => Explanation {
-            allowed: false,
-            rule: None,
-            line: format!("refused {}: the run has --net none", asked.target()),
-        },
-        Err(reason) => {
-            let rule = if let Reason::Denied(rule) = &reason {
-                Some(rule.clone())
-            } else {
-                None
-            };
-            Explanation {
-                allowed: false,
-                rule,
-                line: Refusal { reason, ..asked }.to_string(),
-            }
+    let (allowed, target) = (verdict.is_ok(), asked.target());
+    let rule = match &verdict {
+        Ok(rule) | Err(Reason::Denied(rule)) => Some(rule.clone()),
+        Err(_) => None,
+    };
+    let line = match verdict {
+        Ok(rule) => format!("allowed {target}: by the rule {rule}"),
+        Err(Reason::Unlisted) if policy.options().net == Net::None => {
+            format!("refused {target}: the run has --net none")
         }
+        Err(reason) => Refusal { reason, ..asked }.to_string(),
+    };
+    Ok(Explanation {
+        allowed,
+        rule,
+        line,
     })
 }
 

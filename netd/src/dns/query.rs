@@ -35,7 +35,7 @@ impl Query<'_> {
             return self.block(None, reason).await;
         };
         if let Some(addresses) = fixed_addresses(&name) {
-            return Outcome::Records(self.fixed(addresses));
+            return self.records(&Answer::own(addresses, self.kind, 0), |_| true);
         }
         let wanted = lock(&self.dns.tries).saw(&name, Instant::now());
         for held in wanted {
@@ -109,14 +109,14 @@ impl Query<'_> {
         {
             return Ok(real);
         }
-        let addr = upstream.synthetic_address(origin.name())?;
+        let synthetic = upstream.synthetic_answer(origin.name(), self.kind)?;
         // An answer to libc's `example.com.corp.example` would end its search there.
         if upstream.resolver.may_be_search_try(name)
             && let Err(Failure::NoSuchName) = ask().await
         {
             return Err(Failure::NoSuchName);
         }
-        Ok(Arc::new(Answer::only(addr, self.kind)))
+        Ok(synthetic)
     }
 
     /// The reply has only addresses that are leased, and in the kernel's set.
@@ -148,12 +148,9 @@ impl Query<'_> {
             return Outcome::Withheld;
         }
         if let Err(error) = written {
-            state
-                .events
-                .notify(format!("look-ups are failing: {error}"));
-            state
-                .events
-                .record(event.reason(Code::SetWrite).detail(error));
+            let events = &state.events;
+            events.notify(format!("look-ups are failing: {error}"));
+            events.record(event.reason(Code::SetWrite).detail(error.to_string()));
             return Outcome::Failed;
         }
         if let Some(process) = process.filter(|_| self.kind.is_ip_addr()) {
@@ -165,8 +162,7 @@ impl Query<'_> {
             Some(_) => _ = tokio::spawn(async move { state.events.record(event) }),
             None => state.events.record(event),
         }
-        let is_given = |data: &&RData| data.ip_addr().is_none_or(|addr| leased.contains(&addr));
-        Outcome::Records(self.records(answer, answer.data.iter().filter(is_given)))
+        self.records(answer, |addr| leased.contains(&addr))
     }
 
     async fn hold(&self, name: &Name, reason: &Reason) -> bool {
@@ -205,27 +201,17 @@ impl Query<'_> {
         Box::pin(self.dns.state.refuse(refusal, event, self.flow)).await;
     }
 
-    fn fixed(&self, addresses: &[IpAddr]) -> Vec<Record> {
-        let data = (addresses.iter())
-            .map(|&addr| RData::from(addr))
-            .filter(|data| data.record_type() == self.kind);
-        data.map(|data| Record::from_rdata(self.asked.clone(), 0, data))
-            .collect()
-    }
-
-    fn records<'a>(&self, answer: &Answer, data: impl Iterator<Item = &'a RData>) -> Vec<Record> {
+    fn records(&self, answer: &Answer, is_given: impl Fn(IpAddr) -> bool) -> Outcome {
         let ttl = answer.ttl().as_secs_f64().round() as u32;
         let mut owner = self.asked.clone();
         let mut records = Vec::new();
         for target in answer.chain.iter().map(to_dns) {
             let alias = RData::CNAME(CNAME(target.clone()));
-            records.push(Record::from_rdata(
-                std::mem::replace(&mut owner, target),
-                ttl,
-                alias,
-            ));
+            records.push(Record::from_rdata(owner, ttl, alias));
+            owner = target;
         }
+        let data = (answer.data.iter()).filter(|data| data.ip_addr().is_none_or(&is_given));
         records.extend(data.map(|data| Record::from_rdata(owner.clone(), ttl, data.clone())));
-        records
+        Outcome::Records(records)
     }
 }

@@ -88,16 +88,11 @@ impl Ledger {
         }
         .to_owned();
         self.policy += "\nRules:\n";
-        self.policy.extend(
-            policy
-                .rules()
-                .iter()
-                .rev()
-                .take(MAX_RULES_SHOWN)
-                .rev()
-                .map(|rule| format!("  {rule}\n")),
-        );
-        if let Some(more @ 1..) = policy.rules().len().checked_sub(MAX_RULES_SHOWN) {
+        let more = policy.rules().len().saturating_sub(MAX_RULES_SHOWN);
+        for rule in &policy.rules()[more..] {
+            self.policy += &format!("  {rule}\n");
+        }
+        if more > 0 {
             self.policy += &format!("  and {more} more\n");
         }
         for host in policy.inspected() {
@@ -120,20 +115,11 @@ impl Ledger {
     /// A full disk leaves the last status in place. The event log reports the disk.
     fn write(&mut self) {
         const NEW: &str = ".new";
-        let recent: String = self
-            .recent
-            .iter()
-            .map(|line| format!("  {line}\n"))
-            .collect();
-        let text = format!(
-            "{}\nRecent refusals, newest first:\n{}",
-            self.policy,
-            if recent.is_empty() {
-                "  none\n"
-            } else {
-                &recent
-            }
-        );
+        let mut text = format!("{}\nRecent refusals, newest first:\n", self.policy);
+        text.extend(self.recent.iter().map(|line| format!("  {line}\n")));
+        if self.recent.is_empty() {
+            text += "  none\n";
+        }
         let flags = OFlag::O_WRONLY
             | OFlag::O_CREAT
             | OFlag::O_TRUNC

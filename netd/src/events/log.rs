@@ -16,6 +16,17 @@ pub struct Log {
     pub lost_refusals: u64,
 }
 
+/// Why an event is not in the log of this name.
+#[derive(Debug, thiserror::Error)]
+pub enum LeftOut {
+    #[error("{0} is nearly full; it now takes only refusals")]
+    NearlyFull(&'static str),
+    #[error("{0} is full; refusals are now only counted")]
+    Full(&'static str),
+    #[error("cannot write {0}: {1}; the policy is still enforced")]
+    Failed(&'static str, std::io::Error),
+}
+
 impl Log {
     pub fn new(file: File, name: &'static str, limit: u64) -> Self {
         Self {
@@ -32,32 +43,21 @@ impl Log {
         (self.file, self.written, self.has_gap) = (file, 0, false);
     }
 
-    /// The error says why the event was left out.
-    pub fn append(&mut self, event: &Event, time: SystemTime, count: u64) -> Result<(), String> {
+    pub fn append(&mut self, event: &Event, time: SystemTime, count: u64) -> Result<(), LeftOut> {
         let refusal = event.is_refusal();
-        // The last eighth is kept for refusals, and some events are always written.
-        let (limit, full) = match (event.is_always_kept(), refusal) {
-            (true, _) => (u64::MAX, ""),
-            (_, true) => (self.limit, "is full; refusals are now only counted"),
-            (_, false) => (
-                self.limit / 8 * 7,
-                "is nearly full; it now takes only refusals",
-            ),
+        // The last eighth is kept for refusals.
+        let (limit, full) = match refusal {
+            true => (self.limit, LeftOut::Full(self.name)),
+            false => (self.limit / 8 * 7, LeftOut::NearlyFull(self.name)),
         };
         let line = event.line(time, count);
-        let result = match self.written + line.len() as u64 <= limit {
-            true => self.write(&line).map_err(|error| {
-                format!(
-                    "cannot write {}: {error}; the policy is still enforced",
-                    self.name
-                )
-            }),
-            false => {
-                if !std::mem::replace(&mut self.has_gap, true) {
-                    let _ = self.write(&Event::new(Kind::Run).reason(Code::Dropped).line(time, 1));
-                }
-                Err(format!("{} {full}", self.name))
+        let result = if self.written + line.len() as u64 <= limit || event.is_always_kept() {
+            (self.write(&line)).map_err(|error| LeftOut::Failed(self.name, error))
+        } else {
+            if !std::mem::replace(&mut self.has_gap, true) {
+                let _ = self.write(&Event::new(Kind::Run).reason(Code::Dropped).line(time, 1));
             }
+            Err(full)
         };
         if result.is_err() && refusal {
             self.lost_refusals += count;
@@ -70,10 +70,9 @@ impl Log {
         self.written += line.len() as u64;
         self.file.write_all(&line[taken..]).inspect_err(|_| {
             // A disk that filled part-way must not leave half a line.
-            let _ = self
-                .file
-                .metadata()
-                .and_then(|file| self.file.set_len(file.len().saturating_sub(taken as u64)));
+            if let Ok(file) = self.file.metadata() {
+                let _ = self.file.set_len(file.len().saturating_sub(taken as u64));
+            }
         })
     }
 }

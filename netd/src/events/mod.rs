@@ -71,13 +71,9 @@ impl Events {
     }
 
     pub fn started(&self) {
-        self.record(
-            Event {
-                run: Some(self.run.clone()),
-                ..Event::new(Kind::Run)
-            }
-            .reason(Code::Start),
-        );
+        let mut event = Event::new(Kind::Run).reason(Code::Start);
+        event.run = Some(self.run.clone());
+        self.record(event);
     }
 
     pub fn summarise(&self) {
@@ -137,24 +133,17 @@ impl Events {
             refusal.target(),
             self.run
         ));
-        self.record(
-            Event {
-                kind: Kind::Policy,
-                verdict: None,
-                ..Event::refusal(refusal)
-            }
-            .reason(Code::Asked),
-        );
+        let mut event = Event::refusal(refusal).reason(Code::Asked);
+        (event.kind, event.verdict) = (Kind::Policy, None);
+        self.record(event);
     }
 
-    pub fn rule_added(&self, rule: &Rule, how: Code) {
-        self.record(
-            Event {
-                rule: Some(rule.to_string().into()),
-                ..Event::new(Kind::Policy)
-            }
-            .reason(how),
-        );
+    pub fn rules_added(&self, rules: &[Rule], how: Code) {
+        for rule in rules {
+            let mut event = Event::new(Kind::Policy).reason(how);
+            event.rule = Some(rule.to_string().into());
+            self.record(event);
+        }
     }
 
     pub fn show_policy(&self, policy: &Policy) {
@@ -162,14 +151,9 @@ impl Events {
     }
 
     pub fn evicted(&self, name: &Name, addr: IpAddr) {
-        self.record(
-            Event {
-                name: Some(name.clone()),
-                addr: Some(addr),
-                ..Event::new(Kind::Policy)
-            }
-            .reason(Code::LeaseEvicted),
-        );
+        let mut event = Event::new(Kind::Policy).reason(Code::LeaseEvicted);
+        (event.name, event.addr) = (Some(name.clone()), Some(addr));
+        self.record(event);
     }
 
     /// Warns the user, once.

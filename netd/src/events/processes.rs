@@ -104,12 +104,8 @@ impl Processes {
 
     /// For a refusal that the process is not yet to be told of.
     pub async fn name_refused(&self, flow: Flow) -> Option<String> {
-        program_name(
-            self.tell(Subject::Socket(flow), None)
-                .await
-                .process
-                .as_ref(),
-        )
+        let finding = self.tell(Subject::Socket(flow), None).await;
+        program_name(finding.process.as_ref())
     }
 
     fn look_up(
@@ -127,11 +123,10 @@ impl Processes {
             let Some((finding, _waiting)) = asked else {
                 return Finding::default();
             };
-            Box::pin(tokio::time::timeout(TIMEOUT, finding))
-                .await
-                .ok()
-                .and_then(Result::ok)
-                .unwrap_or_default()
+            match Box::pin(tokio::time::timeout(TIMEOUT, finding)).await {
+                Ok(Ok(finding)) => finding,
+                _ => Finding::default(),
+            }
         }
     }
 

@@ -112,11 +112,10 @@ impl Queue {
 
     fn flush(&mut self) {
         self.since = Instant::now();
-        for (event, count) in std::mem::take(&mut self.repeats)
-            .into_iter()
-            .filter(|(_, count)| *count > 0)
-        {
-            self.push(event, count);
+        for (event, count) in std::mem::take(&mut self.repeats) {
+            if count > 0 {
+                self.push(event, count);
+            }
         }
         if let count @ 1.. = std::mem::take(&mut self.unseen_refusals) {
             self.send(overflow(Kind::Connect), count);
@@ -140,7 +139,7 @@ fn write(mut log: Log, entries: &mpsc::Receiver<Entry>, notices: &Notices) {
             Entry::Switch(file) => log.switch_to(file),
             Entry::Event(event, time, count, _queued) => {
                 if let Err(why) = log.append(&event, time, count) {
-                    notices.warn(why);
+                    notices.warn(why.to_string());
                 }
             }
         }

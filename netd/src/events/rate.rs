@@ -22,9 +22,8 @@ impl RateLimit {
         if self.since.elapsed() >= Duration::from_secs(1) {
             *self = Self::new(self.per_second);
         }
-        self.left
-            .checked_sub(1)
-            .inspect(|left| self.left = *left)
-            .is_some()
+        let had_any = self.left > 0;
+        self.left = self.left.saturating_sub(1);
+        had_any
     }
 }

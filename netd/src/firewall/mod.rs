@@ -9,5 +9,5 @@ mod table;
 
 pub use load::Load;
 pub use refusals::{RefusalLog, Refused};
-pub use sets::{SetWriter, writable_sets};
+pub use sets::{SetError, SetWriter, writable_sets};
 pub use table::Table;

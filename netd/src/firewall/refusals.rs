@@ -7,14 +7,14 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU32, Ordering};
 
 use fence_core::verdict::Via;
+use fence_init::nfnetlink::{HEADERS, attributes};
+use fence_init::sockets;
 use nix::errno::Errno;
 use nix::sys::socket::{MsgFlags, recv};
 use tokio::io::unix::AsyncFd;
 
 /// Between turns the other tasks run, so a flood cannot starve them.
 const PACKETS_A_TURN: usize = 64;
-/// The netlink header, and netfilter's.
-const HEADERS: usize = 20;
 
 pub enum Refused {
     Packet(Packet),
@@ -78,35 +78,18 @@ impl RefusalLog {
         more
     }
 
-    /// Each message that overflowed the socket was one refusal. No crate here wraps `SO_MEMINFO`.
-    fn dropped_so_far(&self) -> Option<u32> {
-        let mut info = [0u32; libc::SK_MEMINFO_DROPS as usize + 1];
-        let mut length = size_of_val(&info) as libc::socklen_t;
-        // SAFETY: the kernel writes at most `length` bytes into `info`.
-        let status = unsafe {
-            libc::getsockopt(
-                self.socket.as_raw_fd(),
-                libc::SOL_SOCKET,
-                libc::SO_MEMINFO,
-                info.as_mut_ptr().cast(),
-                &mut length,
-            )
-        };
-        (status == 0).then_some(info[libc::SK_MEMINFO_DROPS as usize])
+    /// Each message that overflowed the socket was one refusal.
+    fn dropped_so_far(&self) -> io::Result<u32> {
+        const DROPS: usize = libc::SK_MEMINFO_DROPS as usize;
+        let info: [u32; DROPS + 1] =
+            sockets::option(self.socket.as_raw_fd(), libc::SOL_SOCKET, libc::SO_MEMINFO)?;
+        Ok(info[DROPS])
     }
 }
 
 fn payload(message: &[u8]) -> Option<&[u8]> {
-    let mut attributes = message.get(HEADERS..)?;
-    loop {
-        let length = usize::from(u16::from_ne_bytes(*attributes.first_chunk()?));
-        let kind = u16::from_ne_bytes(*attributes.get(2..)?.first_chunk()?);
-        let value = attributes.get(4..length)?;
-        if i32::from(kind) == libc::NFULA_PAYLOAD {
-            return Some(value);
-        }
-        attributes = attributes.get(length.next_multiple_of(4)..)?;
-    }
+    attributes(message.get(HEADERS..)?)
+        .find_map(|(kind, value)| (kind == libc::NFULA_PAYLOAD).then_some(value))
 }
 
 #[derive(Debug, PartialEq)]

@@ -4,15 +4,17 @@ use std::collections::BTreeMap;
 use std::io;
 use std::net::Ipv4Addr;
 use std::os::fd::{AsFd, OwnedFd};
+use std::sync::Arc;
 
 use fence_core::leases::{Edit, Element};
-use fence_core::ruleset::{LEASE_SETS, LOCAL_SET, SWITCH_SET, UDP_SETS};
+use fence_core::ruleset::{LEASE_SETS, LOCAL_SET, SWITCH_SET, Transport, UDP_SETS};
 use fence_init::nfnetlink::{Rejected, transact};
+use fence_init::nftables::{MAX_ELEMENTS, batch};
 use fence_protocol::channel::Channel;
 use fence_protocol::handover::{SetEdit, SetElement};
 
 use super::load::octets;
-use super::sys::{self, Batch, MAX_ELEMENTS};
+use super::sys;
 
 /// Their places among the writable sets.
 const SWITCH: u8 = LEASE_SETS.len() as u8;
@@ -26,16 +28,18 @@ pub enum SetWriter {
     Relayed(Channel<Vec<SetEdit>, Result<(), Rejected>>),
 }
 
+/// Shared, since one write may serve several queries.
+#[derive(Clone, Debug, thiserror::Error)]
+#[error("cannot write to the sandbox's nftables sets: {0}")]
+pub struct SetError(pub Arc<io::Error>);
+
 impl SetWriter {
-    pub fn apply(&mut self, edits: &BTreeMap<Element, Edit>) -> io::Result<()> {
-        self.apply_from(0, edits)
-    }
-
-    pub fn apply_udp(&mut self, edits: &BTreeMap<Element, Edit>) -> io::Result<()> {
-        self.apply_from(UDP, edits)
-    }
-
-    fn apply_from(&mut self, first_set: u8, edits: &BTreeMap<Element, Edit>) -> io::Result<()> {
+    pub fn apply(
+        &self,
+        transport: Transport,
+        edits: &BTreeMap<Element, Edit>,
+    ) -> Result<(), SetError> {
+        let first_set = if transport == Transport::Udp { UDP } else { 0 };
         let edits: Vec<_> = edits.iter().collect();
         edits
             .chunks(MAX_ELEMENTS)
@@ -43,7 +47,7 @@ impl SetWriter {
     }
 
     /// Tries a write that opens nothing: port 0 of no address, for a millisecond.
-    pub fn probe(&mut self) -> io::Result<()> {
+    pub fn probe(&self) -> Result<(), SetError> {
         let nothing = Element {
             addr: Ipv4Addr::UNSPECIFIED.into(),
             port: Some(0),
@@ -52,43 +56,45 @@ impl SetWriter {
             timeout: Some(std::time::Duration::ZERO),
             renew: false,
         };
-        self.apply(&[(nothing, brief)].into())
+        self.apply(Transport::Tcp, &[(nothing, brief)].into())
     }
 
     /// From now on the kernel passes all TCP that no deny rule covers to the gate.
-    pub fn pass_all_to_gate(&mut self) -> io::Result<()> {
-        let tcp = SetElement {
-            key: vec![libc::IPPROTO_TCP as u8],
-            timeout_ms: None,
-        };
-        self.commit(vec![SetEdit {
-            set: SWITCH,
-            delete: false,
-            elements: vec![tcp],
-        }])
+    pub fn pass_all_to_gate(&self) -> Result<(), SetError> {
+        self.edit_one(SWITCH, false, &[[libc::IPPROTO_TCP as u8]])
     }
 
     /// Adds ports to those that lead to the host's loopback, or deletes ones that are there.
-    pub fn edit_local(&mut self, delete: bool, ports: &[u16]) -> io::Result<()> {
-        let element = |port: &u16| SetElement {
-            key: port.to_be_bytes().into(),
-            timeout_ms: None,
-        };
-        ports.chunks(MAX_ELEMENTS).try_for_each(|ports| {
-            self.commit(vec![SetEdit {
-                set: LOCAL,
-                delete,
-                elements: ports.iter().map(element).collect(),
-            }])
-        })
+    pub fn edit_local(&self, delete: bool, ports: &[u16]) -> Result<(), SetError> {
+        let keys: Vec<_> = ports.iter().map(|port| port.to_be_bytes()).collect();
+        (keys.chunks(MAX_ELEMENTS)).try_for_each(|keys| self.edit_one(LOCAL, delete, keys))
     }
 
-    fn commit(&self, edits: Vec<SetEdit>) -> io::Result<()> {
+    fn edit_one(&self, set: u8, delete: bool, keys: &[impl AsRef<[u8]>]) -> Result<(), SetError> {
+        let elements = keys.iter().map(|key| SetElement {
+            key: key.as_ref().into(),
+            timeout_ms: None,
+        });
+        self.commit(vec![SetEdit {
+            set,
+            delete,
+            elements: elements.collect(),
+        }])
+    }
+
+    fn commit(&self, edits: Vec<SetEdit>) -> Result<(), SetError> {
+        let failed = |error| SetError(Arc::new(error));
         let outcome = match self {
-            Self::Direct(socket) => transact(socket.as_fd(), &encode(&edits)),
-            Self::Relayed(relay) => relay.send(&edits).and_then(|()| relay.recv())?,
+            Self::Direct(socket) => {
+                let messages: Vec<_> = edits.iter().map(encode).collect();
+                transact(socket.as_fd(), &batch(0, &messages))
+            }
+            Self::Relayed(relay) => relay
+                .send(&edits)
+                .and_then(|()| relay.recv())
+                .map_err(failed)?,
         };
-        outcome.map_err(Rejected::error)
+        outcome.map_err(|rejected| failed(rejected.error()))
     }
 }
 
@@ -107,12 +113,9 @@ fn transaction(first_set: u8, edits: &[(&Element, &Edit)]) -> Vec<SetEdit> {
             first_set + u8::from(element.addr.is_ipv6()) + 2 * u8::from(element.port.is_none());
         let mut key = octets(element.addr);
         // Each part of a key is padded to four bytes.
-        key.extend(
-            element
-                .port
-                .iter()
-                .flat_map(|&port| (u32::from(port) << 16).to_be_bytes()),
-        );
+        if let Some(port) = element.port {
+            key.extend((u32::from(port) << 16).to_be_bytes());
+        }
         for step in 0..count {
             // To the kernel, zero is no timeout.
             let timeout_ms = timeout
@@ -134,25 +137,13 @@ fn transaction(first_set: u8, edits: &[(&Element, &Edit)]) -> Vec<SetEdit> {
         .collect()
 }
 
-/// For edits that come from another process.
-pub(super) fn is_within_bounds(edit: &SetEdit) -> bool {
-    edit.set < UDP + UDP_SETS.len() as u8
-        && edit.elements.len() <= MAX_ELEMENTS
-        && edit.elements.iter().all(|it| it.key.len() <= sys::MAX_KEY)
-}
-
-pub(super) fn encode(edits: &[SetEdit]) -> Vec<u8> {
-    let mut batch = Batch::begin(0);
-    for edit in edits {
-        let elements = edit.elements.iter();
-        let elements = elements.map(|it| sys::Element {
-            key: &it.key,
-            timeout_ms: it.timeout_ms,
-            ends_interval: false,
-        });
-        batch.edit_set(set_name(edit.set), edit.delete, elements);
-    }
-    batch.finish()
+fn encode(edit: &SetEdit) -> Vec<u8> {
+    let elements = edit.elements.iter().map(|it| sys::Element {
+        key: &it.key,
+        timeout_ms: it.timeout_ms,
+        ends_interval: false,
+    });
+    sys::edit_set(set_name(edit.set), edit.delete, elements)
 }
 
 /// The sets that netd writes, by `SetEdit::set`.

@@ -19,7 +19,7 @@ use super::table::Entry;
 use crate::events::{Code, Event, Kind, program_name};
 use crate::runtime::lock;
 use crate::state::State;
-use crate::upstream::{self, Answer, Forwarder};
+use crate::upstream::{self, Forwarder};
 
 pub struct Connection<'a> {
     pub state: &'a Arc<State>,
@@ -235,11 +235,7 @@ impl<'a> Connection<'a> {
         let (upstream, name, port) = (&self.state.upstream, listed.name(), self.port());
         let ask = |kind| upstream.resolver.resolve(listed, name, kind);
         let (v4, v6) = if upstream.is_proxied(name, Some(port)) {
-            let addr = upstream.synthetic_address(name);
-            (
-                addr.map(|addr| Answer::only(addr, RecordType::A).into()),
-                None,
-            )
+            (upstream.synthetic_answer(name, RecordType::A), None)
         } else {
             let v6 = upstream.host.has_ipv6().then(|| ask(RecordType::AAAA));
             tokio::join!(ask(RecordType::A), OptionFuture::from(v6))
@@ -249,12 +245,11 @@ impl<'a> Connection<'a> {
             Unresolved::Upstream(Code::UpstreamNxdomain, format!("{name} has no address"));
         for outcome in [Some(v4), v6].into_iter().flatten() {
             match outcome {
-                Ok(it) => targets.extend(
-                    (self
-                        .state
-                        .judge(|judge| judge.looked_up(listed, &it.chain, it.addresses(), port)))
-                    .map_err(Unresolved::Denied)?,
-                ),
+                Ok(it) => {
+                    let judged = (self.state)
+                        .judge(|judge| judge.looked_up(listed, &it.chain, it.addresses(), port));
+                    targets.extend(judged.map_err(Unresolved::Denied)?);
+                }
                 Err(upstream::Failure::Failed(cause)) => {
                     failure = Unresolved::Upstream(Code::UpstreamFailure, cause)
                 }

@@ -123,26 +123,18 @@ impl OpenConnections {
 
     fn progress(&self) -> (usize, usize, u64) {
         let table = lock(&self.0);
-        let servers = table
-            .open
-            .values()
-            .filter_map(|(_, server)| server.as_ref());
-        (
-            table.open.len(),
-            servers.clone().count(),
-            servers.map(|server| server.traffic.totals().0).sum(),
-        )
+        let servers = table.open.values().flat_map(|(_, server)| server);
+        let sent = servers.clone().map(|server| server.traffic.totals().0);
+        (table.open.len(), servers.count(), sent.sum())
     }
 
     async fn cut_where(&self, is_due: impl Fn(Option<&Server>) -> bool) -> usize {
         let mut due = Vec::new();
-        for (id, (cut, _)) in lock(&self.0)
-            .open
-            .iter()
-            .filter(|(_, (_, server))| is_due(server.as_ref()))
-        {
-            cut.notify_one();
-            due.push(*id);
+        for (id, (cut, server)) in &lock(&self.0).open {
+            if is_due(server.as_ref()) {
+                cut.notify_one();
+                due.push(*id);
+            }
         }
         for id in &due {
             while lock(&self.0).open.contains_key(id) {

@@ -27,9 +27,7 @@ pub fn unacked(socket: RawFd) -> u64 {
 }
 
 fn state(socket: RawFd) -> u8 {
-    let (mut state, mut length) = (0u8, 1);
-    let info = (&raw mut state).cast();
-    // SAFETY: the state is tcp_info's first byte, and the kernel writes at most `length` bytes.
-    unsafe { libc::getsockopt(socket, libc::IPPROTO_TCP, libc::TCP_INFO, info, &mut length) };
-    state
+    // It is the first byte of tcp_info.
+    let info = fence_init::sockets::option(socket, libc::IPPROTO_TCP, libc::TCP_INFO);
+    info.map_or(0, |[first]| first.to_ne_bytes()[0])
 }

@@ -12,16 +12,16 @@ use rcgen::{
 use rustls::pki_types::PrivatePkcs8KeyDer;
 use rustls::sign::CertifiedKey;
 
+use crate::runtime::BoxError;
+
 const DAY: Duration = Duration::from_secs(24 * 60 * 60);
 /// The longest that every client takes.
 const LIFETIME_DAYS: u32 = 824;
 
-type Error = Box<dyn std::error::Error + Send + Sync>;
-
 pub struct CertificateAuthority(CertifiedIssuer<'static, KeyPair>);
 
 impl CertificateAuthority {
-    pub fn new<'a>(run: &str, names: impl Iterator<Item = &'a Name>) -> Result<Self, Error> {
+    pub fn new<'a>(run: &str, names: impl Iterator<Item = &'a Name>) -> Result<Self, BoxError> {
         let mut params = params(&format!("fence run {run}"))?;
         params.is_ca = IsCa::Ca(BasicConstraints::Constrained(0));
         params.key_usages = vec![KeyUsagePurpose::KeyCertSign];
@@ -41,7 +41,7 @@ impl CertificateAuthority {
         self.0.pem()
     }
 
-    pub fn certify(&self, name: &Name) -> Result<Arc<CertifiedKey>, Error> {
+    pub fn certify(&self, name: &Name) -> Result<Arc<CertifiedKey>, BoxError> {
         let mut params = params("inspected by fence")?;
         params.subject_alt_names = vec![rcgen::SanType::DnsName(name.as_str().try_into()?)];
         params.is_ca = IsCa::ExplicitNoCa;
@@ -62,7 +62,7 @@ fn new_key() -> Result<KeyPair, rcgen::Error> {
     KeyPair::generate_for(&rcgen::PKCS_ECDSA_P256_SHA256)
 }
 
-fn params(common_name: &str) -> Result<CertificateParams, Error> {
+fn params(common_name: &str) -> Result<CertificateParams, BoxError> {
     let mut params = CertificateParams::default();
     params.distinguished_name = DistinguishedName::new();
     (params.distinguished_name).push(DnType::CommonName, common_name);

@@ -23,7 +23,7 @@ use super::slots::Slot;
 use super::tasks::Tasks;
 use crate::events::{Code, Event, Kind, Protocol};
 use crate::gate::stream::HEAD_TIME;
-use crate::runtime::lock;
+use crate::runtime::{BoxError, lock};
 use crate::state::State;
 
 /// Of a method or a path, in an event.
@@ -31,8 +31,6 @@ const MAX_LOGGED: usize = 1024;
 
 pub const OVERLOADED: Reason =
     Reason::Limit("too many inspected connections or requests are under way; try again shortly");
-
-type Error = Box<dyn std::error::Error + Send + Sync>;
 
 pub enum Upstream {
     H1(tokio::sync::Mutex<http1::SendRequest<Body>>),
@@ -76,7 +74,7 @@ impl Exchanges {
     pub async fn answer(
         self: Arc<Self>,
         request: Request<Incoming>,
-    ) -> Result<Response<Body>, Error> {
+    ) -> Result<Response<Body>, BoxError> {
         let (mut head, body) = request.into_parts();
         let asked = asked(&head);
         let event = self.event(&asked, head.uri.path(), head.version);
@@ -125,7 +123,7 @@ impl Exchanges {
     async fn send(
         &self,
         request: Request<Body>,
-    ) -> Result<Result<Response<Incoming>, String>, Error> {
+    ) -> Result<Result<Response<Incoming>, String>, BoxError> {
         let sent = match &self.upstream {
             Upstream::Unusable(cause) => return Ok(Err(cause.clone())),
             Upstream::Overloaded => return Ok(Err(OVERLOADED.to_string())),

@@ -25,6 +25,7 @@ use rustls::{CipherSuite, ClientConfig, RootCertStore, ServerConfig};
 
 use self::ca::CertificateAuthority;
 use self::slots::Slots;
+use crate::runtime::BoxError;
 
 pub struct Inspector {
     sites: HashMap<Inspected, Arc<Site>>,
@@ -40,10 +41,7 @@ struct Site {
 
 impl Inspector {
     /// Also returns the CA certificate, as PEM.
-    pub fn new(
-        run: &str,
-        inspection: &Inspection,
-    ) -> Result<(Self, String), Box<dyn std::error::Error + Send + Sync>> {
+    pub fn new(run: &str, inspection: &Inspection) -> Result<(Self, String), BoxError> {
         let ca = CertificateAuthority::new(run, inspection.hosts.iter().map(|host| &host.name))?;
         let (mut sites, slots) = (HashMap::new(), Slots::sharing());
         for host in &inspection.hosts {

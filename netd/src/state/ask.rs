@@ -46,6 +46,12 @@ pub struct Wait {
     settled: watch::Receiver<()>,
 }
 
+impl Table {
+    fn find(&mut self, id: u64) -> Option<&mut Open> {
+        self.open.iter_mut().find(|open| open.question.id == id)
+    }
+}
+
 impl Wait {
     pub async fn over(mut self) {
         let _ = timeout_at(self.deadline, self.settled.changed()).await;
@@ -132,19 +138,11 @@ impl Questions {
     }
 
     pub fn rules_of(&self, id: u64) -> Option<Vec<Rule>> {
-        lock(&self.table)
-            .open
-            .iter()
-            .find(|open| open.question.id == id)
-            .map(|open| open.question.rules.clone())
+        Some(lock(&self.table).find(id)?.question.rules.clone())
     }
 
     pub fn decline(&self, id: u64) {
-        for open in lock(&self.table)
-            .open
-            .iter_mut()
-            .filter(|open| open.question.id == id)
-        {
+        if let Some(open) = lock(&self.table).find(id) {
             (open.question.state, open.deadline) = (QuestionState::Declined, Instant::now());
             open.settled.send_replace(());
         }

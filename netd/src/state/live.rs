@@ -6,49 +6,50 @@ use std::time::Instant;
 
 use fence_core::leases::Edit;
 use fence_core::rule::Rule;
-use fence_core::ruleset::GATE_PORT;
+use fence_core::ruleset::{GATE_PORT, Transport};
 use fence_core::runtime_rules::{RuntimeRules, is_undecided};
 use fence_protocol::control::Decision;
 
-use super::{State, Tables, set_write};
+use super::{State, Tables};
 use crate::events::Code;
-use crate::runtime::lock;
+use crate::firewall::SetError;
+use crate::runtime::{BoxError, lock};
 
 const DNS_PORT: u16 = 53;
 
 impl State {
     /// Returns once the kernel's sets follow the new rules.
-    pub fn add_rules(&self, rules: &[Rule]) -> Result<(), String> {
+    pub fn add_rules(&self, rules: &[Rule]) -> Result<(), BoxError> {
         let tables = &mut *lock(&self.tables);
-        let openings = (tables.rules.add(&tables.policy, rules)).map_err(|it| it.to_string())?;
+        let openings = tables.rules.add(&tables.policy, rules)?;
         if rules.iter().any(|rule| !rule.is_deny()) {
             // The user is about to be told that these are allowed, so no spent budget may refuse them.
             tables.budget = Default::default();
         }
-        (rules.iter()).for_each(|rule| self.events.rule_added(rule, Code::Added));
+        self.events.rules_added(rules, Code::Added);
         self.revise(tables)?;
         let forever = Edit::Put {
             timeout: None,
             renew: false,
         };
         let edits = openings.udp.iter().map(|&it| (it, forever)).collect();
-        tables.sets.apply_udp(&edits).map_err(set_write)?;
+        tables.sets.apply(Transport::Udp, &edits)?;
         if openings.all_tcp {
-            tables.sets.pass_all_to_gate().map_err(set_write)?;
+            tables.sets.pass_all_to_gate()?;
         }
         Ok(())
     }
 
-    pub fn answer(&self, id: u64, decision: Decision) -> Result<(), String> {
+    pub fn answer(&self, id: u64, decision: Decision) -> Result<(), BoxError> {
         let rules =
             (self.questions.rules_of(id)).ok_or("that question has been decided already")?;
         match decision {
             Decision::Run => self.add_rules(&rules),
             Decision::Once => {
-                (rules.iter()).for_each(|rule| self.events.rule_added(rule, Code::AddedOnce));
+                self.events.rules_added(&rules, Code::AddedOnce);
                 let tables = &mut *lock(&self.tables);
                 tables.rules.add_once(rules, Instant::now());
-                self.revise(tables)
+                Ok(self.revise(tables)?)
             }
             Decision::No => {
                 self.questions.decline(id);
@@ -66,7 +67,7 @@ impl State {
         }
     }
 
-    fn revise(&self, tables: &mut Tables) -> Result<(), String> {
+    fn revise(&self, tables: &mut Tables) -> Result<(), SetError> {
         tables.policy = Arc::new(tables.rules.apply_to(&tables.policy));
         self.events.show_policy(&tables.policy);
         let own = self.upstream.host.addresses();
@@ -80,7 +81,7 @@ impl State {
 
 impl Tables {
     /// Keeps the kernel's set of `localhost` ports in step with the policy.
-    pub(super) fn write_local_ports(&mut self, published: &[u16]) -> Result<(), String> {
+    pub(super) fn write_local_ports(&mut self, published: &[u16]) -> Result<(), SetError> {
         // A published port must stay the sandbox's, or its connections would go round in a circle.
         let is_free =
             |port: &u16| ![GATE_PORT, DNS_PORT].contains(port) && !published.contains(port);
@@ -88,7 +89,7 @@ impl Tables {
         let gone: Vec<_> = self.local_ports.difference(&wanted).copied().collect();
         let new: Vec<_> = wanted.difference(&self.local_ports).copied().collect();
         self.local_ports = wanted;
-        self.sets.edit_local(true, &gone).map_err(set_write)?;
-        self.sets.edit_local(false, &new).map_err(set_write)
+        self.sets.edit_local(true, &gone)?;
+        self.sets.edit_local(false, &new)
     }
 }

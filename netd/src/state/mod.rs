@@ -13,13 +13,14 @@ use fence_core::budget::NameBudget;
 use fence_core::judge::Judge;
 use fence_core::leases::LeaseTables;
 use fence_core::policy::{Permit, Policy};
+use fence_core::ruleset::Transport::{Tcp, Udp};
 use fence_core::runtime_rules::RuntimeRules;
 use fence_core::why::{Explanation, explain_within};
 use fence_protocol::Setup;
 
 use self::ask::Questions;
 use crate::events::{Events, Processes};
-use crate::firewall::SetWriter;
+use crate::firewall::{SetError, SetWriter};
 use crate::runtime::{go_last, lock};
 use crate::upstream::Upstream;
 
@@ -45,7 +46,7 @@ struct Tables {
     local_ports: BTreeSet<u16>,
     expired: Instant,
     /// Where the kernel's answer to the next write will be.
-    next_write: Arc<OnceLock<Result<(), String>>>,
+    next_write: Arc<OnceLock<Result<(), SetError>>>,
 }
 
 impl State {
@@ -56,7 +57,7 @@ impl State {
         upstream: Upstream,
         events: Events,
         processes: Processes,
-    ) -> Result<Self, String> {
+    ) -> Result<Self, SetError> {
         let mut tables = Tables {
             rules: RuntimeRules::new(&policy),
             policy: Arc::new(policy),
@@ -70,7 +71,7 @@ impl State {
         tables.write_local_ports(&setup.published)?;
         if setup.ask.is_some() {
             // The kernel cannot hold a connection while the user decides.
-            tables.sets.pass_all_to_gate().map_err(set_write)?;
+            tables.sets.pass_all_to_gate()?;
         }
         Ok(Self {
             processes,
@@ -109,7 +110,7 @@ impl State {
 
     /// Returns once the kernel has acknowledged every lease that was made before the call.
     /// With `share`, the tasks that are ready first add theirs, and one write serves all.
-    pub async fn write_leases(&self, share: bool) -> Result<(), String> {
+    pub async fn write_leases(&self, share: bool) -> Result<(), SetError> {
         let write = lock(&self.tables).next_write.clone();
         if share {
             go_last().await;
@@ -144,17 +145,13 @@ impl State {
 }
 
 impl Tables {
-    fn write(&mut self, events: &Events) -> Result<(), String> {
+    fn write(&mut self, events: &Events) -> Result<(), SetError> {
         let [tcp, udp] = std::mem::take(&mut self.leases.unwritten);
         for (name, addr) in tcp.evicted.iter().chain(&udp.evicted) {
             events.evicted(name, *addr);
         }
-        let written = (self.sets.apply(&tcp.edits)).and(self.sets.apply_udp(&udp.edits));
+        let written = (self.sets.apply(Tcp, &tcp.edits)).and(self.sets.apply(Udp, &udp.edits));
         let outcome = std::mem::take(&mut self.next_write);
-        outcome.get_or_init(|| written.map_err(set_write)).clone()
+        outcome.get_or_init(|| written).clone()
     }
-}
-
-fn set_write(error: std::io::Error) -> String {
-    format!("cannot write to the sandbox's nftables sets: {error}")
 }

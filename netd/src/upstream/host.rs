@@ -2,20 +2,18 @@
 
 use std::io;
 use std::net::{IpAddr, Ipv6Addr, SocketAddr};
-use std::os::fd::{AsRawFd, OwnedFd};
+use std::os::fd::AsRawFd;
 use std::sync::{Arc, Mutex, MutexGuard};
 
 use fence_protocol::machine;
 use nix::errno::Errno;
-use nix::sys::socket::{
-    self, AddressFamily, MsgFlags, NetlinkAddr, SockFlag, SockProtocol, SockType,
-};
+use nix::sys::socket::{self, MsgFlags, NetlinkAddr};
 
 use super::Sockets;
 use crate::runtime::lock;
 
 pub struct HostNetwork {
-    changes: OwnedFd,
+    changes: socket2::Socket,
     sockets: Arc<Sockets>,
     /// The host's, where netd is in a container.
     others: Vec<IpAddr>,
@@ -31,13 +29,7 @@ struct Known {
 
 impl HostNetwork {
     pub fn watch(others: Vec<IpAddr>, sockets: Arc<Sockets>) -> io::Result<Self> {
-        let flags = SockFlag::SOCK_CLOEXEC | SockFlag::SOCK_NONBLOCK;
-        let changes = socket::socket(
-            AddressFamily::Netlink,
-            SockType::Raw,
-            flags,
-            SockProtocol::NetlinkRoute,
-        )?;
+        let changes = fence_init::sockets::netlink(libc::NETLINK_ROUTE)?;
         let groups = libc::RTMGRP_IPV4_IFADDR | libc::RTMGRP_IPV6_IFADDR;
         socket::bind(changes.as_raw_fd(), &NetlinkAddr::new(0, groups as u32))?;
         Ok(Self {

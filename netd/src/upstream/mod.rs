@@ -9,12 +9,12 @@ mod sockets;
 
 use std::collections::HashSet;
 use std::io;
-use std::net::IpAddr;
 use std::sync::{Arc, Mutex};
 
 use fence_core::name::Name;
 use fence_core::proxy::Proxies;
 use fence_protocol::Setup;
+use hickory_proto::rr::RecordType;
 
 pub use self::dial::KEEPALIVE;
 use self::host::HostNetwork;
@@ -24,6 +24,8 @@ use self::resolver::Resolver;
 pub use self::resolver::{Answer, Failure, sandbox_resolv_conf, search_list, to_dns};
 pub use self::sockets::{SocketWanted, Sockets};
 use crate::runtime::lock;
+
+const SYNTHETIC_TTL: u32 = 10;
 
 pub struct Upstream {
     pub resolver: Resolver,
@@ -54,8 +56,10 @@ impl Upstream {
     }
 
     /// The address that such a name has in the sandbox, for the whole run.
-    pub fn synthetic_address(&self, name: &Name) -> Result<IpAddr, Failure> {
-        let full = "the run has looked up 65,534 names through the proxy";
-        (lock(&self.synthetic).of(name)).ok_or_else(|| Failure::Failed(full.to_owned()))
+    pub fn synthetic_answer(&self, name: &Name, kind: RecordType) -> Result<Arc<Answer>, Failure> {
+        let full =
+            || Failure::Failed("the run has looked up 65,534 names through the proxy".into());
+        let addr = lock(&self.synthetic).of(name).ok_or_else(full)?;
+        Ok(Arc::new(Answer::own(&[addr], kind, SYNTHETIC_TTL)))
     }
 }

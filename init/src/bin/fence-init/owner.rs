@@ -2,10 +2,11 @@
 
 use std::io::Read;
 use std::net::IpAddr;
+use std::str::FromStr;
 use std::{fs, io};
 
 use fence_protocol::process_lookup::{Flow, Process};
-use socket2::{Domain, Protocol, Socket, Type};
+use socket2::Socket;
 
 const SOCK_DIAG_BY_FAMILY: u16 = 20;
 /// In a reply: the netlink header, then `inet_diag_msg` up to `idiag_inode`.
@@ -23,12 +24,7 @@ pub struct Owners {
 
 impl Owners {
     pub fn new() -> io::Result<Self> {
-        let protocol = Protocol::from(libc::NETLINK_SOCK_DIAG);
-        let diag = Socket::new(
-            Domain::from(libc::AF_NETLINK),
-            Type::RAW.nonblocking(),
-            Some(protocol),
-        )?;
+        let diag = fence_init::sockets::netlink(libc::NETLINK_SOCK_DIAG)?;
         Ok(Self { diag, last: None })
     }
 
@@ -40,11 +36,8 @@ impl Owners {
         };
         let mut budget = MAX_DESCRIPTORS;
         let search = |pid: i32| {
-            let entries = fs::read_dir(format!("/proc/{pid}/fd")).ok()?.flatten();
-            let entries = entries.take(budget).inspect(|_| budget -= 1);
-            let numbers: Vec<u32> = entries
-                .filter_map(|entry| entry.file_name().to_str()?.parse().ok())
-                .collect();
+            let all = numbered(&format!("/proc/{pid}/fd")).take(budget);
+            let numbers: Vec<u32> = all.inspect(|_| budget -= 1).collect();
             Some((pid, numbers.into_iter().rfind(|number| is_it(pid, number))?))
         };
         let near_last = self.last.and_then(|(pid, last)| {
@@ -105,12 +98,15 @@ impl Owners {
 
 /// A child that inherited the socket is more likely to be using it than its parent.
 fn newest_first() -> Vec<i32> {
-    let entries = fs::read_dir("/proc").into_iter().flatten().flatten();
-    let mut pids: Vec<i32> = entries
-        .filter_map(|entry| entry.file_name().to_str()?.parse().ok())
-        .collect();
+    let mut pids: Vec<i32> = numbered("/proc").collect();
     pids.sort_unstable_by(|a, b| b.cmp(a));
     pids
+}
+
+/// The entries of a directory whose names are numbers.
+fn numbered<T: FromStr>(directory: &str) -> impl Iterator<Item = T> + use<T> {
+    let entries = fs::read_dir(directory).into_iter().flatten().flatten();
+    entries.filter_map(|entry| entry.file_name().to_str()?.parse().ok())
 }
 
 pub fn process(pid: i32) -> Option<Process> {

@@ -8,27 +8,16 @@
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd, RawFd};
 
 use fence_init::capabilities::CapabilitySet;
-use fence_init::nfnetlink::{Rejected, Request, transact};
+use fence_init::nfnetlink::{Rejected, transact};
+use fence_init::nftables::edit_sets;
 use fence_protocol::channel::Channel;
-use fence_protocol::handover::{SetEdit, SetElement};
+use fence_protocol::handover::SetEdit;
 use fence_protocol::{Context, StepError};
-use nix::errno::Errno;
 use nix::unistd::{ForkResult, fork};
 
 use crate::{privilege, seccomp};
 
 const UID: u32 = 65533;
-const MAX_ELEMENTS: usize = 1024;
-const MAX_KEY: usize = 20;
-
-// From linux/netfilter/nf_tables.h.
-const NFTA_LIST_ELEM: i32 = 1;
-const NFTA_DATA_VALUE: i32 = 1;
-const NFTA_SET_ELEM_LIST_TABLE: i32 = 1;
-const NFTA_SET_ELEM_LIST_SET: i32 = 2;
-const NFTA_SET_ELEM_LIST_ELEMENTS: i32 = 3;
-const NFTA_SET_ELEM_KEY: i32 = 1;
-const NFTA_SET_ELEM_TIMEOUT: i32 = 4;
 
 type Netd = Channel<Result<(), Rejected>, Vec<SetEdit>>;
 
@@ -51,7 +40,8 @@ pub fn start(
         .is_ok()
     {
         while let Ok(edits) = netd.recv() {
-            let outcome = batch(table, sets, &edits).and_then(|batch| transact(nftables, &batch.0));
+            let outcome =
+                edit_sets(table, sets, &edits).and_then(|batch| transact(nftables, &batch));
             let _ = netd.send(&outcome);
         }
     }
@@ -69,86 +59,5 @@ fn close_all_but(mut keep: [RawFd; 2]) {
     ] {
         // SAFETY: the owners of these descriptors are never used or dropped again.
         unsafe { libc::syscall(libc::SYS_close_range, first, last, 0) };
-    }
-}
-
-fn batch(table: &str, sets: &[String], edits: &[SetEdit]) -> Result<Request, Rejected> {
-    let nftables = libc::NFNL_SUBSYS_NFTABLES;
-    let mut request = Request::default();
-    request.message(
-        libc::NFNL_MSG_BATCH_BEGIN,
-        0,
-        libc::AF_UNSPEC,
-        nftables as u16,
-        |_| {},
-    );
-    for edit in edits {
-        let set = sets.get(usize::from(edit.set)).ok_or(Errno::EINVAL)?;
-        if edit.elements.len() > MAX_ELEMENTS || edit.elements.iter().any(|e| e.key.len() > MAX_KEY)
-        {
-            return Err(Errno::E2BIG.into());
-        }
-        let (kind, flags) = match edit.delete {
-            true => (libc::NFT_MSG_DELSETELEM, libc::NLM_F_ACK),
-            false => (
-                libc::NFT_MSG_NEWSETELEM,
-                libc::NLM_F_ACK | libc::NLM_F_CREATE,
-            ),
-        };
-        request.message(nftables << 8 | kind, flags, libc::NFPROTO_INET, 0, |body| {
-            body.attribute(NFTA_SET_ELEM_LIST_TABLE, format!("{table}\0").as_bytes());
-            body.attribute(NFTA_SET_ELEM_LIST_SET, format!("{set}\0").as_bytes());
-            body.nested(NFTA_SET_ELEM_LIST_ELEMENTS, |list| {
-                edit.elements
-                    .iter()
-                    .for_each(|element| push_element(list, element));
-            });
-        });
-    }
-    request.message(
-        libc::NFNL_MSG_BATCH_END,
-        0,
-        libc::AF_UNSPEC,
-        nftables as u16,
-        |_| {},
-    );
-    Ok(request)
-}
-
-fn push_element(list: &mut Request, element: &SetElement) {
-    list.nested(NFTA_LIST_ELEM, |item| {
-        item.nested(NFTA_SET_ELEM_KEY, |key| {
-            key.attribute(NFTA_DATA_VALUE, &element.key)
-        });
-        if let Some(timeout) = element.timeout_ms {
-            item.attribute(NFTA_SET_ELEM_TIMEOUT, &timeout.to_be_bytes());
-        }
-    });
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn only_the_named_sets_and_small_edits_are_written() {
-        let sets = ["leases".to_owned()];
-        let edit = |set, key| SetEdit {
-            set,
-            delete: false,
-            elements: vec![SetElement {
-                key,
-                timeout_ms: None,
-            }],
-        };
-        assert!(batch("t", &sets, &[edit(0, vec![0; 8])]).is_ok());
-        assert_eq!(
-            batch("t", &sets, &[edit(1, vec![0; 8])]).err(),
-            Some(Errno::EINVAL.into())
-        );
-        assert_eq!(
-            batch("t", &sets, &[edit(0, vec![0; 70_000])]).err(),
-            Some(Errno::E2BIG.into())
-        );
     }
 }

@@ -2,15 +2,11 @@
 //! around a namespace, and large parts of the kernel that builds do not need.
 //! A call made through another ABI, such as i386, kills the process.
 
-use std::collections::BTreeMap;
-
+use fence_init::seccomp::Calls;
 use fence_protocol::{Context, StepError};
-use seccompiler::{
-    BackendError, BpfProgram, SeccompAction, SeccompCmpArgLen, SeccompCmpOp, SeccompCondition,
-    SeccompFilter, SeccompRule,
-};
-
-type Rules = BTreeMap<i64, Vec<SeccompRule>>;
+use seccompiler::SeccompAction::{Allow, Errno};
+use seccompiler::SeccompCmpOp::{Eq, MaskedEq, Ne};
+use seccompiler::{BackendError, BpfProgram};
 
 const FORBIDDEN: [i64; 22] = [
     // Other namespaces, and other views of the file system.
@@ -83,69 +79,28 @@ pub fn install() -> Result<(), StepError> {
 }
 
 fn programs() -> Result<Vec<BpfProgram>, BackendError> {
-    let always = |calls: &[i64]| {
-        calls
-            .iter()
-            .map(|&call| (call, Vec::new()))
-            .collect::<Rules>()
-    };
-
-    let mut forbidden = always(&FORBIDDEN);
-    let has_flag = |flag: i32| {
-        SeccompRule::new(vec![argument(
-            0,
-            SeccompCmpOp::MaskedEq(flag as u64),
-            flag as u64,
-        )?])
-    };
-    let new_namespace: Vec<_> = NAMESPACES
-        .into_iter()
-        .map(has_flag)
-        .collect::<Result<_, _>>()?;
-    forbidden.insert(libc::SYS_clone, new_namespace.clone());
-    forbidden.insert(libc::SYS_unshare, new_namespace);
+    let mut forbidden = Calls::new(&FORBIDDEN);
+    for flag in NAMESPACES.map(|flag| flag as u64) {
+        forbidden.add(libc::SYS_clone, &[(0, MaskedEq(flag), flag)])?;
+        forbidden.add(libc::SYS_unshare, &[(0, MaskedEq(flag), flag)])?;
+    }
     // Both type into a terminal.
-    let is_request = |request: libc::Ioctl| {
-        SeccompRule::new(vec![argument(1, SeccompCmpOp::Eq, request as u32 as u64)?])
-    };
-    forbidden.insert(
-        libc::SYS_ioctl,
-        vec![is_request(libc::TIOCSTI)?, is_request(libc::TIOCLINUX)?],
-    );
+    for request in [libc::TIOCSTI, libc::TIOCLINUX] {
+        forbidden.add(libc::SYS_ioctl, &[(1, Eq, request as u32 as u64)])?;
+    }
 
-    let other_family = SOCKET_FAMILIES.map(|family| argument(0, SeccompCmpOp::Ne, family as u64));
-    let other_family = vec![SeccompRule::new(
-        other_family.into_iter().collect::<Result<_, _>>()?,
-    )?];
-    let sockets = [libc::SYS_socket, libc::SYS_socketpair].map(|call| (call, other_family.clone()));
+    let other_family = SOCKET_FAMILIES.map(|family| (0, Ne, family as u64));
+    let mut sockets = Calls::new(&[]);
+    sockets.add(libc::SYS_socket, &other_family)?;
+    sockets.add(libc::SYS_socketpair, &other_family)?;
 
     Ok(vec![
-        failing_with(libc::EPERM, forbidden)?,
-        failing_with(libc::ENOSYS, always(&ABSENT))?,
-        failing_with(libc::EAFNOSUPPORT, sockets.into())?,
+        forbidden.filter(Errno(libc::EPERM as u32), Allow)?,
+        Calls::new(&ABSENT).filter(Errno(libc::ENOSYS as u32), Allow)?,
+        sockets.filter(Errno(libc::EAFNOSUPPORT as u32), Allow)?,
         #[cfg(target_arch = "x86_64")]
         no_x32(),
     ])
-}
-
-/// The kernel reads these arguments as 32 bits, so high bits must not disguise them.
-fn argument(
-    index: u8,
-    comparison: SeccompCmpOp,
-    value: u64,
-) -> Result<SeccompCondition, BackendError> {
-    SeccompCondition::new(index, SeccompCmpArgLen::Dword, comparison, value)
-}
-
-fn failing_with(errno: i32, rules: Rules) -> Result<BpfProgram, BackendError> {
-    let arch = std::env::consts::ARCH.try_into()?;
-    SeccompFilter::new(
-        rules,
-        SeccompAction::Allow,
-        SeccompAction::Errno(errno as u32),
-        arch,
-    )?
-    .try_into()
 }
 
 /// x32 calls pass as x86-64 ones, under numbers that the lists above lack.

@@ -165,14 +165,8 @@ pub(super) fn grants(rule: &Rule) -> Vec<Grant> {
         (_, None) => WEB_PORTS
             .map(|port| grant(port, port, Mode::Checked))
             .into(),
-        (Scheme::Https | Scheme::Http, Some(ports)) => vec![Grant {
-            ports,
-            mode: Mode::Checked,
-        }],
-        (Scheme::Tcp | Scheme::Ssh, Some(ports)) => vec![Grant {
-            ports,
-            mode: Mode::Opaque,
-        }],
+        (Scheme::Https | Scheme::Http, Some(it)) => vec![grant(it.first, it.last, Mode::Checked)],
+        (Scheme::Tcp | Scheme::Ssh, Some(it)) => vec![grant(it.first, it.last, Mode::Opaque)],
         (Scheme::Bare, Some(ports)) => {
             let mut grants = Vec::new();
             let mut next = ports.first;

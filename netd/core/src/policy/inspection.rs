@@ -94,14 +94,11 @@ impl Policy {
     pub fn conflict(&self, rule: &Rule) -> Option<RuleError> {
         if rule.request().is_some() {
             let host = Inspected::of(rule).filter(|it| !self.inspected().contains(it))?;
+            let bang = if rule.is_deny() { "!" } else { "" };
             return Some(RuleError::new(
                 "a rule cannot hold a path or a method unless its host is inspected",
                 format!(
-                    "{} for the whole host, or inspect it: --inspect {host}, or network.inspect",
-                    format_args!(
-                        "write {}https://{host}",
-                        if rule.is_deny() { "!" } else { "" }
-                    )
+                    "write {bang}https://{host} for the whole host, or inspect it: --inspect {host}, or network.inspect"
                 ),
             ));
         }

@@ -1,7 +1,7 @@
 //! The ruleset for a namespace that has a link, where it is the enforcement.
 //!
 //! It has two parts. [`Ruleset::shut`] lets nothing cross the link but netd's packets, whatever
-//! else is loaded and however a packet was routed. [`Ruleset::wired`] then marks what the usual
+//! else is loaded and however a packet was routed. [`Ruleset::attached`] then marks what the usual
 //! rules accept, and a policy route turns those packets back to the gate.
 
 use std::net::{IpAddr, Ipv4Addr};
@@ -40,15 +40,11 @@ impl Ruleset {
             vec![Discovery, Accept],
         ];
         // By port too, since a flow keeps its mark when a later fence publishes less.
-        let reply = |&port| {
-            vec![
-                FromPort(Tcp, port),
-                NotFirstSyn,
-                FlowMarked(INBOUND_MARK),
-                Accept,
-            ]
-        };
-        wall.extend(inbound.iter().map(reply).chain([vec![Count]]));
+        for &port in inbound {
+            let from = FromPort(Tcp, port);
+            wall.push(vec![from, NotFirstSyn, FlowMarked(INBOUND_MARK), Accept]);
+        }
+        wall.push(vec![Count]);
         let mut input = vec![
             // With tcp_fwmark_accept, a server here would inherit the mark from netd's SYN.
             vec![FromLoopback, Marked(NETD_MARK), Mark(0), Accept],
@@ -62,17 +58,12 @@ impl Ruleset {
             let port = Port(Tcp, PortRange::single(port));
             vec![port, MarkFlow(INBOUND_MARK), Accept]
         }));
-        let chain = |name, hook, rules| Chain {
-            name,
-            hook: Some(hook),
-            rules,
-        };
         Self {
             sets: Vec::new(),
             // The wall first, so that it is in the transaction that deletes the old table.
             chains: vec![
-                chain("wall", Hook::Postrouting, wall),
-                chain("input", Hook::Input, input),
+                Chain::new("wall", Some(Hook::Postrouting), wall),
+                Chain::new("input", Some(Hook::Input), input),
             ],
         }
     }
@@ -110,11 +101,8 @@ impl Ruleset {
             rules.push(vec![Port(transport, DNS), Untrack]);
             rules.push(vec![FromPort(transport, DNS.first), Untrack]);
         }
-        ruleset.chains.push(Chain {
-            name: "untrack",
-            hook: Some(Hook::BeforeTracking),
-            rules,
-        });
+        let untrack = Chain::new("untrack", Some(Hook::BeforeTracking), rules);
+        ruleset.chains.push(untrack);
         ruleset
     }
 }

@@ -15,27 +15,21 @@ impl fmt::Display for Ruleset {
         }
         for chain in &self.chains {
             writeln!(f, "\tchain {} {{", chain.name)?;
-            match chain.hook {
-                Some(Hook::Output) => writeln!(
-                    f,
-                    "\t\ttype filter hook output priority filter; policy drop;"
-                )?,
-                Some(Hook::Prerouting) => writeln!(
-                    f,
-                    "\t\ttype filter hook prerouting priority filter; policy accept;"
-                )?,
-                Some(hook) => {
-                    let place = match hook {
-                        Hook::Reroute => "route hook output",
-                        Hook::Postrouting => "filter hook postrouting",
-                        Hook::Input => "filter hook input",
-                        _ => "filter hook output",
-                    };
-                    let (priority, drops) = hook.terms();
-                    let policy = if drops { "drop" } else { "accept" };
-                    writeln!(f, "\t\ttype {place} priority {priority}; policy {policy};")?
-                }
-                None => {}
+            if let Some(hook) = chain.hook {
+                let place = match hook {
+                    Hook::Output | Hook::BeforeTracking => "filter hook output",
+                    Hook::Prerouting => "filter hook prerouting",
+                    Hook::Reroute => "route hook output",
+                    Hook::Postrouting => "filter hook postrouting",
+                    Hook::Input => "filter hook input",
+                };
+                let (priority, drops) = hook.terms();
+                let priority = match hook {
+                    Hook::Output | Hook::Prerouting => "filter".to_owned(),
+                    _ => priority.to_string(),
+                };
+                let policy = if drops { "drop" } else { "accept" };
+                writeln!(f, "\t\ttype {place} priority {priority}; policy {policy};")?;
             }
             for rule in &chain.rules {
                 writeln!(f, "\t\t{}", self.describe(rule))?;
@@ -65,24 +59,17 @@ impl Ruleset {
                 format!("{} daddr {}", Family::of(net.addr()), net.addr())
             }
             Step::To(net) => format!("{} daddr {net}", Family::of(net.addr())),
-            Step::InSet(index) if self.sets[*index].members == Members::Protocols => {
-                format!("meta l4proto @{}", self.sets[*index].name)
-            }
-            Step::InSet(index) if self.sets[*index].members == Members::Ports => {
-                format!("tcp dport @{}", self.sets[*index].name)
-            }
             Step::InSet(index) => {
-                let Set {
-                    name,
-                    family,
-                    members,
-                } = &self.sets[*index];
-                let port = match members {
-                    Members::AddressPorts if UDP_SETS.contains(&&**name) => " . udp dport",
-                    Members::AddressPorts => " . tcp dport",
-                    _ => "",
+                let set = &self.sets[*index];
+                let is_udp = UDP_SETS.contains(&&*set.name);
+                let key = match set.members {
+                    Members::Protocols => "meta l4proto".to_owned(),
+                    Members::Ports => "tcp dport".to_owned(),
+                    Members::AddressPorts if is_udp => format!("{} daddr . udp dport", set.family),
+                    Members::AddressPorts => format!("{} daddr . tcp dport", set.family),
+                    Members::Addresses | Members::Ranges(_) => format!("{} daddr", set.family),
                 };
-                format!("{family} daddr{port} @{name}")
+                format!("{key} @{}", set.name)
             }
             Step::Count => "counter".to_owned(),
             Step::Log => format!("log group {LOG_GROUP}"),

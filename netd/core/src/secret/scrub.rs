@@ -117,9 +117,9 @@ impl Echoes {
             let mut pairs = self.pairs.iter();
             let found = pairs.find(|(form, _)| text[at..].starts_with(form.as_bytes()));
             from = at + found.map_or(1, |(form, _)| form.len());
-            if let Some((_, stand_in)) = found {
+            if let Some((_, replacement)) = found {
                 out.extend_from_slice(&text[done..at]);
-                out.extend_from_slice(stand_in.as_bytes());
+                out.extend_from_slice(replacement.as_bytes());
                 done = from;
             }
         }

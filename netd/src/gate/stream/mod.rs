@@ -50,20 +50,11 @@ pub struct Unread {
 pub trait Route: Send + Sync {
     /// Judges the name for this connection's port and dials it. Logs for
     /// itself, refusals included.
-    fn open(
-        &self,
-        name: &Name,
-        via: Via,
-    ) -> impl Future<Output = Result<TcpStream, Failure>> + Send;
+    async fn open(&self, name: &Name, via: Via) -> Result<TcpStream, Failure>;
 
     /// Logs a refusal that the stream code found, and returns it filled in
     /// with address and port.
-    fn refuse(
-        &self,
-        name: Option<&Name>,
-        via: Via,
-        reason: Reason,
-    ) -> impl Future<Output = Refusal> + Send;
+    async fn refuse(&self, name: Option<&Name>, via: Via, reason: Reason) -> Refusal;
 
     /// Where to count the bytes of the server that was opened last.
     fn traffic(&self) -> Arc<Traffic>;

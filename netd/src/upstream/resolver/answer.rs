@@ -9,7 +9,6 @@ use hickory_proto::rr::{self, RData, Record, RecordType};
 use super::Failure;
 
 const MAX_CHAIN: usize = 16;
-const OWN_TTL: Duration = Duration::from_secs(10);
 const MAX_TTL: Duration = Duration::from_secs(60 * 60);
 
 pub struct Answer {
@@ -32,15 +31,13 @@ impl Answer {
         }
     }
 
-    /// An answer of fence's own: the address, if it is of the kind that was asked for.
-    pub fn only(addr: IpAddr, kind: RecordType) -> Self {
-        let data = Some(RData::from(addr)).filter(|data| data.record_type() == kind);
-        Self {
-            chain: Vec::new(),
-            data: data.into_iter().collect(),
-            expires: Instant::now() + OWN_TTL,
-            arrived: None,
-        }
+    /// An answer of fence's own: those of the addresses that are of the kind that was asked for.
+    pub fn own(addresses: &[IpAddr], kind: RecordType, ttl: u32) -> Self {
+        let mut answer = Self::empty();
+        answer.data = addresses.iter().map(|&addr| RData::from(addr)).collect();
+        answer.data.retain(|data| data.record_type() == kind);
+        answer.limit_ttl(ttl);
+        answer
     }
 
     pub fn addresses(&self) -> impl Iterator<Item = IpAddr> + '_ {

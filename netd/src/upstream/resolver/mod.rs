@@ -16,12 +16,12 @@ use fence_core::name::Name;
 use fence_core::policy::Listed;
 use fence_protocol::ResolverFiles;
 use futures_util::StreamExt;
-use hickory_proto::op::{Query, ResponseCode};
+use hickory_proto::op::{Message, Query, ResponseCode};
 use hickory_proto::rr::{RData, RecordType};
 use tokio::sync::OnceCell;
 
 pub use self::answer::{Answer, to_dns};
-use self::config::{Config, Server};
+use self::config::Config;
 pub use self::config::{sandbox_resolv_conf, search_list};
 use self::exchange::Client;
 use self::quota::Quotas;
@@ -194,39 +194,25 @@ impl Session {
 
     fn in_hosts_file(&self, name: &Name, kind: RecordType) -> Option<Answer> {
         let addresses = self.config.hosts.get(name).filter(|_| kind.is_ip_addr())?;
-        let mut answer = Answer::empty();
-        answer.data.extend(
-            addresses
-                .iter()
-                .map(|&addr| RData::from(addr))
-                .filter(|data| data.record_type() == kind),
-        );
-        answer.limit_ttl(1);
-        Some(answer)
+        Some(Answer::own(addresses, kind, 1))
     }
 
     /// A rule for a single label, such as `nexus`, means what it means on the host.
     async fn search(&self, name: &Name, kind: RecordType) -> Result<Answer, Failure> {
-        let suffixes = if name.labels().count() == 1 {
-            &self.config.search[..]
-        } else {
-            &[]
-        };
+        let Config {
+            search, servers, ..
+        } = &self.config;
+        if name.labels().count() > 1 || search.is_empty() {
+            return self.follow(name, kind).await;
+        }
         // A sibling service comes before any host of the same name, as it does without fence.
-        if !suffixes.is_empty()
-            && self
-                .config
-                .servers
-                .iter()
-                .all(|it| self.client.is_engines(it.address.ip()))
+        if (servers.iter()).all(|it| self.client.is_engines(it.address.ip()))
             && let Ok(sibling) = Box::pin(self.follow(name, kind)).await
         {
             return Ok(sibling);
         }
-        for full in suffixes
-            .iter()
-            .filter_map(|suffix| Name::parse(&format!("{name}.{suffix}")).ok())
-        {
+        let completed = |suffix| Name::parse(&format!("{name}.{suffix}")).ok();
+        for full in search.iter().filter_map(completed) {
             match self.follow(&full, kind).await {
                 Err(Failure::NoSuchName) => {}
                 found => return found,
@@ -243,57 +229,40 @@ impl Session {
             let last = answer.chain.last().unwrap_or(name).clone();
             let reply = self.ask_servers(Query::query(to_dns(&last), kind)).await?;
             answer.arrived = Some(Instant::now());
-            answer.absorb(&last, kind, &reply.records)?;
+            answer.absorb(&last, kind, &reply.answers)?;
             if !answer.data.is_empty() {
                 return Ok(answer);
             }
-            if reply.negative_ttl.is_some() || answer.chain.len() == followed {
-                answer.limit_ttl(reply.negative_ttl.unwrap_or(0).min(MAX_NEGATIVE_TTL));
+            let negative_ttl = reply.authorities.iter().find_map(|it| match &it.data {
+                RData::SOA(soa) => Some(it.ttl.min(soa.minimum)),
+                _ => None,
+            });
+            if negative_ttl.is_some() || answer.chain.len() == followed {
+                answer.limit_ttl(negative_ttl.unwrap_or(0).min(MAX_NEGATIVE_TTL));
                 return Ok(answer);
             }
         }
     }
 
     /// Asks the servers in the host's order, moving on when one fails or is slow.
-    async fn ask_servers(&self, query: Query) -> Result<Reply, Failure> {
+    async fn ask_servers(&self, query: Query) -> Result<Message, Failure> {
         let mut waiting = self.config.servers.iter();
         let mut asked = futures_util::stream::FuturesUnordered::new();
-        let mut failure = Failure::Failed("the host has no resolver".to_owned());
+        let mut failure = "the host has no resolver".to_owned();
         loop {
-            asked.extend(
-                waiting
-                    .next()
-                    .map(|server| ask(&self.client, server, query.clone())),
-            );
+            if let Some(server) = waiting.next() {
+                asked.push(self.client.exchange(server, query.clone()));
+            }
             match tokio::time::timeout(NEXT_SERVER_AFTER, asked.next()).await {
-                Ok(Some(Err(failed @ Failure::Failed(_)))) => failure = failed,
-                Ok(Some(outcome)) => return outcome,
-                Ok(None) => return Err(failure),
+                Ok(Some(Ok(reply))) => match reply.metadata.response_code {
+                    ResponseCode::NoError => return Ok(reply),
+                    ResponseCode::NXDomain => return Err(Failure::NoSuchName),
+                    code => failure = format!("the host's resolver said: {code}"),
+                },
+                Ok(Some(Err(error))) => failure = format!("the host's resolver failed: {error}"),
+                Ok(None) => return Err(Failure::Failed(failure)),
                 Err(_slow) => {}
             }
         }
-    }
-}
-
-struct Reply {
-    records: Vec<hickory_proto::rr::Record>,
-    negative_ttl: Option<u32>,
-}
-
-async fn ask(client: &Client, server: &Server, query: Query) -> Result<Reply, Failure> {
-    let reply = (client.exchange(server, query))
-        .await
-        .map_err(|error| Failure::Failed(format!("the host's resolver failed: {error}")))?;
-    let negative_ttl = reply.authorities.iter().find_map(|it| match &it.data {
-        RData::SOA(soa) => Some(it.ttl.min(soa.minimum)),
-        _ => None,
-    });
-    match reply.metadata.response_code {
-        ResponseCode::NoError => Ok(Reply {
-            records: reply.answers,
-            negative_ttl,
-        }),
-        ResponseCode::NXDomain => Err(Failure::NoSuchName),
-        code => Err(Failure::Failed(format!("the host's resolver said: {code}"))),
     }
 }
