@@ -7,5 +7,6 @@ pub mod doctor;
 pub mod import;
 pub mod live_rules;
 pub mod log;
+pub mod messages;
 pub mod runs;
 pub mod trace;

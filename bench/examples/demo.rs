@@ -17,7 +17,7 @@ fn main() -> Result<(), Box<dyn Error>> {
     let server = lab.https(443, Handshake::Direct, greet)?;
 
     let (home, workspace) = (tempfile::tempdir()?, tempfile::tempdir()?);
-    fs::write(workspace.path().join("ca.pem"), lab.authority().pem())?;
+    fs::write(workspace.path().join("ca.pem"), lab.ca().pem())?;
     println!("In an offline lab, {address} serves both {LISTED} and {UNLISTED}.");
 
     let fetch = |name: &str| {

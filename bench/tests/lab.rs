@@ -31,7 +31,7 @@ fn every_range_serves_verified_https() {
     let lab = Lab::new(Stack::Dual).unwrap();
     let server = lab.https(443, Handshake::Direct, greet).unwrap();
     let mut ca = tempfile::NamedTempFile::new().unwrap();
-    ca.write_all(lab.authority().pem().as_bytes()).unwrap();
+    ca.write_all(lab.ca().pem().as_bytes()).unwrap();
     let addresses = [
         "198.51.100.7",
         "203.0.113.200",

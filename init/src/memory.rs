@@ -8,7 +8,7 @@ pub fn kills(text: &str) -> u64 {
 
 /// In a container, which is shown its own cgroup. Docker drops its own event for a
 /// kill if the container ends first, so init looks before it exits.
-pub fn was_starved() -> bool {
+pub fn ran_out() -> bool {
     ["memory.events", "memory/memory.oom_control"]
         .iter()
         .flat_map(|file| std::fs::read_to_string(format!("/sys/fs/cgroup/{file}")))

@@ -144,7 +144,7 @@ fn start_inspecting(cli: &Cli, setup: &Setup) -> Result<Option<Arc<dyn Inspect>>
     let Some(inspection) = &setup.inspection else {
         return Ok(None);
     };
-    let making = "making the run's certificate authority";
+    let making = "making the run's CA certificate";
     let (inspector, pem) = Inspector::new(&setup.run, inspection).context(making)?;
     cli.send(&Report::CaCertificate(pem)).context(making)?;
     Ok(Some(Arc::new(inspector)))

@@ -22,7 +22,7 @@ fn doctor_tries_a_real_sandbox(world: &World) {
         "mount API",
         "sandbox",
         "nftables",
-        "pids cap",
+        "pids limit",
         "state",
         "backends native",
     ] {

@@ -78,15 +78,15 @@ impl World {
             names: Cell::new(0),
             root,
         };
-        world.furnish();
+        world.populate();
         world
     }
 
-    fn furnish(&self) {
+    fn populate(&self) {
         set_mode(self.root.path(), 0o755);
         self.give(self.root.path());
         self.make_directory(&self.home);
-        self.write("ca.pem", self.lab.authority().pem());
+        self.write("ca.pem", self.lab.ca().pem());
         for (name, text) in CLIENTS {
             set_mode(&self.write(format!("clients/{name}"), text), 0o755);
         }

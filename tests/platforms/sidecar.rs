@@ -120,7 +120,7 @@ fn a_sidecar_is_run_through_exec_and_the_agent_cannot_reach_it(world: &World) {
     let agentfile = "network:\n  allow: [a.test]\n  ca_certs: [ca.pem]\n\
                      mounts: [/no/such/path]\nenv_files: [missing.env]\n";
     let policy = world.write(world.outside("policy/Agentfile"), agentfile);
-    world.write(world.outside("policy/ca.pem"), world.lab.authority().pem());
+    world.write(world.outside("policy/ca.pem"), world.lab.ca().pem());
     world.write("share/ca-certificates.crt", "stale");
     // Root, and in one process namespace with the sidecar: the worst that a pod can be.
     let agent = world.linked_container("--network none --cap-drop ALL");

@@ -13,6 +13,7 @@ use crate::harness::*;
 variants!([native_user, docker_user]:
     a_warning_that_a_closed_window_lost_is_repeated_until_it_is_shown,
     warnings_from_before_and_after_netd_are_events_too,
+    a_run_that_never_starts_still_records_its_warnings,
 );
 
 fn a_warning_that_a_closed_window_lost_is_repeated_until_it_is_shown(world: &World) {
@@ -72,4 +73,10 @@ fn warnings_from_before_and_after_netd_are_events_too(world: &World) {
     shell.fence.wait_with_input_open().exits(77);
     let log = verb(world, "log broken --json").exits(0).text();
     assert_eq!(log.matches(".fence/allow").count(), 1, "{log}");
+}
+
+fn a_run_that_never_starts_still_records_its_warnings(world: &World) {
+    let failed = world.on_host("$RUN --net full --log missing/log -- true");
+    assert_has(&failed.exits(78).stderr, "warning: --net full");
+    assert_has(&verb(world, "log").exits(0).text(), "--net full");
 }

@@ -34,7 +34,7 @@ impl Sandbox {
         let [home, workspace] = ["home", "workspace"].map(|name| root.join(name));
         fs::create_dir(&home)?;
         fs::create_dir(&workspace)?;
-        fs::write(workspace.join("ca.pem"), lab.authority().pem())?;
+        fs::write(workspace.join("ca.pem"), lab.ca().pem())?;
         let mut fence = (lab.command(fence))
             .args(["run", "--backend", "native", "--allow-private"])
             .args(rules().iter().flat_map(|rule| ["--allow", rule]))

@@ -38,7 +38,7 @@ pub use http::{Request, Response, greet};
 pub use namespaces::{Side, User};
 pub use packets::{Datagrams, Packet, Protocol, Tap};
 pub use tcp::{Peer, Server, Visit};
-pub use tls::{Authority, Handshake};
+pub use tls::{Ca, Handshake};
 
 use namespaces::Namespaces;
 pub(crate) use namespaces::inside_process;
@@ -82,7 +82,7 @@ impl Stack {
 pub struct Lab {
     namespaces: Arc<Namespaces>,
     resolver: Resolver,
-    authority: Arc<Authority>,
+    ca: Arc<Ca>,
     /// The files that are bound over the host's /etc.
     etc: TempDir,
 }
@@ -111,7 +111,7 @@ impl Lab {
         Ok(Self {
             namespaces,
             resolver: Resolver::start(udp, tcp)?,
-            authority: Arc::new(Authority::new()?),
+            ca: Arc::new(Ca::new()?),
             etc,
         })
     }
@@ -120,8 +120,8 @@ impl Lab {
         &self.resolver
     }
 
-    pub fn authority(&self) -> &Arc<Authority> {
-        &self.authority
+    pub fn ca(&self) -> &Arc<Ca> {
+        &self.ca
     }
 
     /// Rewrites the host's /etc/resolv.conf in place.
@@ -209,7 +209,7 @@ impl Lab {
     where
         F: Fn(&Request) -> Response + Send + Sync + 'static,
     {
-        let config = self.authority.server_config(handshake)?;
+        let config = self.ca.server_config(handshake)?;
         self.tcp(port, move |peer| tls::serve(config.clone(), peer, &site))
     }
 

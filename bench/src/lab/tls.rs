@@ -1,4 +1,4 @@
-//! The lab's certificate authority, and TLS for its web servers.
+//! The lab's CA, and TLS for its web servers.
 
 use std::collections::HashMap;
 use std::io::{self, Write};
@@ -28,7 +28,7 @@ pub enum Handshake {
 
 /// Certifies any name, as a CDN's address serves any of its sites.
 #[derive(Debug)]
-pub struct Authority {
+pub struct Ca {
     issuer: CertifiedIssuer<'static, KeyPair>,
     issued: Mutex<HashMap<String, Arc<CertifiedKey>>>,
 }
@@ -41,7 +41,7 @@ pub(crate) fn provider() -> CryptoProvider {
     ring::default_provider()
 }
 
-impl Authority {
+impl Ca {
     pub(super) fn new() -> io::Result<Self> {
         let mut params = CertificateParams::default();
         params
@@ -98,7 +98,7 @@ impl Authority {
     }
 }
 
-impl ResolvesServerCert for Authority {
+impl ResolvesServerCert for Ca {
     fn resolve(&self, hello: ClientHello<'_>) -> Option<Arc<CertifiedKey>> {
         let name = hello.server_name().unwrap_or("nameless.test");
         let mut issued = lock(&self.issued);

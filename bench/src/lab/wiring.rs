@@ -53,9 +53,9 @@ async fn wire(namespaces: &Namespaces, stack: Stack) -> Result<()> {
     let internet = open(namespaces, Side::Internet)?;
     bring_up(&host, "lo").await?;
     bring_up(&internet, "lo").await?;
-    let far_side = namespaces.network(Side::Internet);
+    let remote_side = namespaces.network(Side::Internet);
     let ends = [(&host, "uplink"), (&internet, "downlink")];
-    let [uplink, downlink] = link(ends, far_side).await?;
+    let [uplink, downlink] = link(ends, remote_side).await?;
 
     let mut families: Vec<(IpAddr, IpAddr, u8)> = vec![(HOST4.into(), GATEWAY4.into(), 24)];
     if stack == Stack::Dual {
@@ -86,9 +86,9 @@ async fn wire(namespaces: &Namespaces, stack: Stack) -> Result<()> {
 async fn wire_guest(namespaces: &Namespaces, pid: Pid) -> Result<()> {
     let host = open(namespaces, Side::Host)?;
     let guest = handle(inside_process(pid, || netlink(libc::NETLINK_ROUTE))?);
-    let far_side = File::open(format!("/proc/{pid}/ns/net"))?;
+    let remote_side = File::open(format!("/proc/{pid}/ns/net"))?;
     let ends = [(&host, "to-guest"), (&guest, "to-host")];
-    let [to_guest, to_host] = link(ends, far_side.as_fd()).await?;
+    let [to_guest, to_host] = link(ends, remote_side.as_fd()).await?;
     add_address(&host, to_guest, GUEST_GATEWAY.into(), 30).await?;
     add_address(&guest, to_host, GUEST.into(), 30).await?;
     let route = RouteMessageBuilder::<Ipv4Addr>::new;
@@ -100,14 +100,20 @@ async fn wire_guest(namespaces: &Namespaces, pid: Pid) -> Result<()> {
 }
 
 /// Joins two namespaces by a veth pair with these names, and returns the index of each end.
-async fn link([near, far]: [(&Handle, &str); 2], far_side: BorrowedFd<'_>) -> Result<[u32; 2]> {
-    let pair = LinkVeth::new(near.1, far.1).build();
-    near.0.link().add(pair).execute().await?;
-    let moved = LinkUnspec::new_with_name(far.1).setns_by_fd(far_side.as_raw_fd());
-    near.0.link().set(moved.build()).execute().await?;
-    bring_up(near.0, near.1).await?;
-    bring_up(far.0, far.1).await?;
-    Ok([running(near.0, near.1).await?, running(far.0, far.1).await?])
+async fn link(
+    [local, remote]: [(&Handle, &str); 2],
+    remote_side: BorrowedFd<'_>,
+) -> Result<[u32; 2]> {
+    let pair = LinkVeth::new(local.1, remote.1).build();
+    local.0.link().add(pair).execute().await?;
+    let moved = LinkUnspec::new_with_name(remote.1).setns_by_fd(remote_side.as_raw_fd());
+    local.0.link().set(moved.build()).execute().await?;
+    bring_up(local.0, local.1).await?;
+    bring_up(remote.0, remote.1).await?;
+    Ok([
+        running(local.0, local.1).await?,
+        running(remote.0, remote.1).await?,
+    ])
 }
 
 async fn bring_up(side: &Handle, name: &str) -> Result<()> {

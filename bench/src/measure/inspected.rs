@@ -27,8 +27,8 @@ pub fn connect(bench: &mut Bench) -> io::Result<()> {
 
 fn compare(bench: &mut Bench, workload: Workload, unit: Unit) -> io::Result<()> {
     let rig = bench.rig;
-    let authority = rig.new_directory()?.join("authority.pem");
-    fs::write(&authority, rig.lab.authority().pem())?;
+    let ca = rig.new_directory()?.join("ca.pem");
+    fs::write(&ca, rig.lab.ca().pem())?;
     let in_sandbox = Job::Https {
         workload,
         visit: Visit {
@@ -37,7 +37,7 @@ fn compare(bench: &mut Bench, workload: Workload, unit: Unit) -> io::Result<()> 
             key: None,
         },
     };
-    let (certificate, key) = (authority.to_string_lossy(), format!("{KEY_VARIABLE}={KEY}"));
+    let (certificate, key) = (ca.to_string_lossy(), format!("{KEY_VARIABLE}={KEY}"));
     let mut contenders = Vec::new();
     for (subject, flag) in [
         (FENCE, format!("--secret={KEY_VARIABLE}@{SITE}:{PORT}")),
@@ -48,7 +48,7 @@ fn compare(bench: &mut Bench, workload: Workload, unit: Unit) -> io::Result<()> 
         contenders.push(Contender::of(subject, sandbox, |_| in_sandbox.clone()));
     }
     if bench.options.peers {
-        let turn = peers::mitmproxy(rig, &authority).map(|(mut peer, visit)| {
+        let turn = peers::mitmproxy(rig, &ca).map(|(mut peer, visit)| {
             let job = Job::Https { visit, workload };
             move |_| peer.perform(&job)
         });

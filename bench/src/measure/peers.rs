@@ -151,8 +151,8 @@ pub fn squid(rig: &Rig, _: Work) -> io::Result<(Peer, Via)> {
     proxy(rig, command, Via::ConnectProxy(address))
 }
 
-/// It sets the header, and streams bodies unread. `authority` is the server's.
-pub fn mitmproxy(rig: &Rig, authority: &Path) -> io::Result<(Peer, Visit)> {
+/// It sets the header, and streams bodies unread. `ca` is the server's.
+pub fn mitmproxy(rig: &Rig, ca: &Path) -> io::Result<(Peer, Visit)> {
     let (address, own) = (local(8445), rig.new_directory()?);
     let mut command = rig.lab.command(program("mitmdump")?);
     command.arg("--quiet");
@@ -160,7 +160,7 @@ pub fn mitmproxy(rig: &Rig, authority: &Path) -> io::Result<(Peer, Visit)> {
         format!("confdir={}", own.display()),
         format!("listen_host={}", address.ip()),
         format!("listen_port={}", address.port()),
-        format!("ssl_verify_upstream_trusted_ca={}", authority.display()),
+        format!("ssl_verify_upstream_trusted_ca={}", ca.display()),
         format!("modify_headers=|~q ~d {SITE}|Authorization|Bearer {KEY}"),
         "stream_large_bodies=1".to_owned(),
     ] {

@@ -38,7 +38,7 @@ impl Servers {
             tokio::spawn(resolve(resolver.try_into()?));
             tokio::spawn(accept(listen(TLS_PORT)?, serve_tls));
             tokio::spawn(accept(listen(OPAQUE_PORT)?, serve_opaque));
-            let tls = lab.authority().server_config(Handshake::Direct)?;
+            let tls = lab.ca().server_config(Handshake::Direct)?;
             tokio::spawn(accept(listen(https::PORT)?, move |it| {
                 https::serve(it, tls.clone())
             }));

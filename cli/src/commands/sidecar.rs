@@ -21,7 +21,7 @@ pub struct Args {
     #[arg(short, long, value_name = "FILE")]
     config: Option<PathBuf>,
 
-    /// Write the certificate bundle, and a script that waits for the fence, to this volume
+    /// Write the certificate bundle, and a script that waits for the network rules, to this volume
     #[arg(long, value_name = "DIR")]
     share: Option<PathBuf>,
 

@@ -71,7 +71,7 @@ fn observe(trial: &Trial, words: &str) -> Result<Seen, Box<dyn Error>> {
     );
     let _other = lab.tcp(OTHER_PORT, |_| Ok(()))?;
     let tap = lab.tap()?;
-    fs::write(trial.workspace().join(CA_FILE), lab.authority().pem())?;
+    fs::write(trial.workspace().join(CA_FILE), lab.ca().pem())?;
     trial.run(lab.command(&trial.binary), words)?;
     Ok(Seen {
         queries: lab.resolver().queries(),

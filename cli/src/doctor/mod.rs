@@ -92,7 +92,7 @@ pub fn examine(report: &mut Report, deep: bool) -> Result<u8, Failure> {
     let verdict = match (working.is_empty(), can_record, holds) {
         (true, ..) => Err("no backend works here".into()),
         (_, false, _) => Err("no run can start without the state directory".into()),
-        (.., false) => Err("the fence was not shown to hold".into()),
+        (.., false) => Err("the policy was not shown to hold".into()),
         _ => Ok(working.join(", ")),
     };
     let works = report.need("backends", verdict);

@@ -13,7 +13,7 @@ use super::{Cluster, names};
 use crate::resolve::Resolved;
 
 /// The settings that have been thought about for a pod. Any other is refused, so that a new one is never lost in silence.
-const JUDGED: [&str; 4] = [
+const KNOWN_SETTINGS: [&str; 4] = [
     // These go into the manifest.
     "command args has_workspace mount_point writable at_project start_in_project net gate allow_private \
      dns ca_certs inspect secrets read_only_root timeout tty memory cpus shm_size",
@@ -68,7 +68,7 @@ pub fn check(resolved: &Resolved, cluster: &Cluster) -> Result<Vec<Remark>, Fail
         ),
         (
             !settings.no_new_privileges(),
-            "no_new_privileges cannot be off, since the agent shares the fence's network namespace; drop the key",
+            "no_new_privileges cannot be off, since the agent shares the sidecar's network namespace; drop the key",
         ),
         (
             settings.seccomp() != Seccomp::Default,
@@ -79,7 +79,10 @@ pub fn check(resolved: &Resolved, cluster: &Cluster) -> Result<Vec<Remark>, Fail
             "the workspace's mount point is one of the pod's own; choose another",
         ),
     ]);
-    let judged: Vec<_> = JUDGED.iter().flat_map(|names| names.split(' ')).collect();
+    let judged: Vec<_> = KNOWN_SETTINGS
+        .iter()
+        .flat_map(|names| names.split(' '))
+        .collect();
     let unjudged = settings.given().filter(|name| !judged.contains(name));
     refused.extend(unjudged.map(|name| format!("a pod cannot take the setting {name}; drop it")));
     refused.extend(resolved.unlearned.iter().map(|name| {

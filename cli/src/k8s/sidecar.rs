@@ -23,7 +23,7 @@ const RULES: &str = "policy.allow";
 const CA_CERTS: &str = "authorities.pem";
 /// Kubernetes' limit.
 const MAX_CONFIG_MAP: usize = 1 << 20;
-/// How long the sidecar may take to raise the fence before it is started again.
+/// How long the sidecar may take to put the network rules in place before it is started again.
 const START_SECONDS: u32 = 120;
 const PROBE_SECONDS: u32 = 10;
 
@@ -39,7 +39,7 @@ impl Policy {
         let rules = spec.policy.rules().iter().map(|rule| format!("{rule}\n"));
         let files = [
             (RULES, rules.collect()),
-            (CA_CERTS, spec.network.authorities()),
+            (CA_CERTS, spec.network.ca_certificates()),
         ];
         let files: BTreeMap<_, _> = files.into_iter().filter(|it| !it.1.is_empty()).collect();
         if files.values().map(String::len).sum::<usize>() > MAX_CONFIG_MAP {

@@ -164,7 +164,7 @@ fn trace(
         command.arg(format!("--env={name}={value}"));
     }
     if !network.ca_certs.is_empty() {
-        std::fs::write(dir.path().join("ca.pem"), network.authorities())?;
+        std::fs::write(dir.path().join("ca.pem"), network.ca_certificates())?;
         command.arg("--ca-cert=ca.pem");
     }
     command.args(network.dns.iter().map(|addr| format!("--dns={addr}")));

@@ -3,6 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::net::{IpAddr, SocketAddr};
 
+use fence_core::judge::{RecordKind, is_incidental};
 use fence_core::name::Name;
 use fence_core::policy::Policy;
 use fence_core::rule::{Remark, Rule};
@@ -14,8 +15,6 @@ use super::usage::Programs;
 
 /// So many hosts under one parent earn the offer of a wildcard.
 pub const MIN_SIBLINGS: usize = 3;
-/// apt asks for these before every fetch, and does well without.
-const OPTIONAL_SERVICES: [&str; 2] = ["_http._tcp.", "_https._tcp."];
 
 #[derive(Default)]
 pub struct Suggestion {
@@ -171,7 +170,7 @@ fn add_lookups<'a>(seen: &'a Seen, given: Option<&Policy>, needs: &mut Needs<'a>
         if has_host(needs, &host)
             || seen.inspected.contains(name)
             || given.is_some_and(|policy| lookup_is_settled(policy, name))
-            || (OPTIONAL_SERVICES.iter()).any(|service| name.as_str().starts_with(service))
+            || is_incidental(name, RecordKind::Srv)
         {
             continue;
         }

@@ -56,7 +56,7 @@ pub enum FromInit {
         signal: Option<i32>,
         code: u8,
         /// Whether the kernel killed a process of the container for want of memory.
-        starved: bool,
+        out_of_memory: bool,
     },
     Failed {
         code: u8,

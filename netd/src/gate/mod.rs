@@ -112,7 +112,7 @@ impl Gate {
             () = entry.cut.notified() => {}
             () = self.carry(client, &connection) => {}
         }
-        if entry.gave_way() {
+        if entry.was_evicted() {
             refuse_for_room();
         }
     }

@@ -168,7 +168,7 @@ impl Entry<'_> {
     }
 
     /// Whether it was cut to make room for a newer connection.
-    pub fn gave_way(&self) -> bool {
+    pub fn was_evicted(&self) -> bool {
         !lock(&self.open.0).open.contains_key(&self.id)
     }
 

@@ -1,4 +1,4 @@
-//! Connects out. Nothing else in fence opens a socket for the sandbox, and only to a `Dial`.
+//! Connects out, and only to a `Dial`. Nothing else in fence opens a socket for the sandbox.
 
 use std::io;
 use std::net::SocketAddr;
@@ -40,7 +40,7 @@ impl Upstream {
             return Ok((dial.clone(), server, forwarder));
         }
         let directly = |dial: Dial| async move {
-            // The guard has passed it as no real address.
+            // The address guard lets a synthetic address pass, and only a proxy may be asked for one.
             if self.proxies.is_some() && is_synthetic(dial.target().ip()) {
                 let reserved = "behind a proxy, fence keeps 198.19.0.0/16 for itself";
                 return Err(io::Error::other(reserved));

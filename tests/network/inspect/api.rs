@@ -24,7 +24,7 @@ impl Api {
         need_program("node");
         let directory = world.outside("api");
         fs::create_dir(&directory).unwrap();
-        let (certificate, key) = world.lab.authority().issue("a.test").unwrap();
+        let (certificate, key) = world.lab.ca().issue("a.test").unwrap();
         for (name, text) in [("cert.pem", &*certificate), ("key.pem", &key), ("log", "")] {
             fs::write(directory.join(name), text).unwrap();
         }

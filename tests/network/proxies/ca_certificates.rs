@@ -115,7 +115,7 @@ fn an_image_build_uses_the_proxy_and_the_ca_and_keeps_neither(world: &World) {
 
     let run = project.run("cat /got /trusted; env");
     assert_lacks(&run.stderr, "building");
-    assert_has(&run.text(), world.lab.authority().pem().trim());
+    assert_has(&run.text(), world.lab.ca().pem().trim());
     for variable in ["SSL_CERT_FILE", "_proxy"] {
         assert_lacks(&run.text(), variable);
     }

@@ -62,7 +62,7 @@ fn a_namespace_is_refused_while_pasta_forwards_its_ports(world: &World) {
 
     let (mut shell, target) = behind_pasta(world, "-t none -u none -T 9099 -U none");
     let mut run = attach(world, &target, "--allow a.test --allow-privileged");
-    run.wait_for_stderr("warning: the fence may not hold");
+    run.wait_for_stderr("warning: the policy may not hold");
     assert_eq!(
         shell.ok(format!("clients/probe tcp 127.0.0.1 {HOSTS_OWN}")),
         BANNER

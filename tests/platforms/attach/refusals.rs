@@ -31,7 +31,7 @@ fn a_container_that_could_get_out_is_refused(world: &World) {
     ));
     assert_has(&refused(world, &agent.name, 77), &beside.name);
     let mut run = attach(world, &beside.name, "--allow a.test --allow-privileged");
-    run.wait_for_stderr("warning: the fence may not hold");
+    run.wait_for_stderr("warning: the policy may not hold");
     let mut shell = agent.shell();
     shell.fetches("https://a.test");
     shell.is_reset(STRANGER, ECHO);

@@ -134,7 +134,7 @@ fn an_agentfiles_settings_reach_the_pod(world: &World) {
         assert_has(rules, rule);
     }
     assert_lacks(rules, "preset:");
-    assert_eq!(data["authorities.pem"], world.lab.authority().pem());
+    assert_eq!(data["authorities.pem"], world.lab.ca().pem());
     assert!(named(&agent["env"], "SSL_CERT_FILE").is_object());
     let args = printed.sidecar()["args"].to_string();
     for flag in [

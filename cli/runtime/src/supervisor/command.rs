@@ -152,9 +152,9 @@ impl Command {
             Some(Ok(FromInit::Exited {
                 code,
                 signal,
-                starved,
+                out_of_memory,
             })) => {
-                (self.fatal_signal, self.out_of_memory) = (signal, starved);
+                (self.fatal_signal, self.out_of_memory) = (signal, out_of_memory);
                 return Ok(Some(code));
             }
             Some(Ok(FromInit::Stopped { signal })) => self.follow_stop(signal)?,

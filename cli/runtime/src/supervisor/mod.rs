@@ -25,7 +25,7 @@ use self::netd_setup::Network;
 pub use self::stop::stop;
 use crate::backend::{self, Backend, Blueprint};
 use crate::messages;
-use crate::state::{Attachment, Run};
+use crate::state::{Attachment, Run, event_log};
 use crate::sys::signals::Interrupt;
 use crate::workspace::Layout;
 
@@ -89,7 +89,11 @@ fn supervise<'a>(
         })
     });
     let (outcome, interrupt, journal) = match prepared {
-        Err(failure) => (Err(failure), None, None),
+        Err(failure) => {
+            let warnings = messages::divert(None).into_iter().map(|(text, _)| text);
+            event_log::add_missing_warnings(&run.dir, warnings.collect());
+            (Err(failure), None, None)
+        }
         Ok(mut supervisor) => {
             let outcome = (supervisor.start(ignored_signals)).and_then(|()| supervisor.watch());
             let journal = supervisor.journal();
@@ -152,7 +156,7 @@ impl Supervisor<'_, '_> {
 
         let journal = self.journal();
         if !spec.quiet {
-            let (backend, through) = (self.backend.describe(run), &self.network.through);
+            let (backend, through) = (self.backend.describe(run), &self.network.proxy_note);
             messages::say(format_args!("{backend}, {}{through}", spec.policy_summary));
         }
         warnings.iter().for_each(messages::warn);

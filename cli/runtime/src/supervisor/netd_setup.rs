@@ -25,7 +25,7 @@ pub struct Network {
     /// For the sandbox.
     pub resolv_conf: String,
     /// Words about the proxy, for the start line.
-    pub through: String,
+    pub proxy_note: String,
     unsent: Option<Unsent>,
 }
 
@@ -50,8 +50,8 @@ impl Network {
             Net::None => None,
             _ => settings.proxy.proxies()?,
         };
-        let through = (proxies.iter()).map(|it| format!(", through the proxy {}", it.tls));
-        let through = through.collect();
+        let notes = (proxies.iter()).map(|it| format!(", through the proxy {}", it.tls));
+        let proxy_note = notes.collect();
         // In a namespace that has a link, the engine publishes the ports.
         let publish = place.attached.map_or(&settings.publish[..], |_| &[]);
         let (published, listeners) = network::listen(publish)?.into_iter().unzip();
@@ -89,7 +89,7 @@ impl Network {
                 secrets: spec.secrets.clone(),
                 roots: [
                     network::host_roots(),
-                    format!("\n{}", settings.authorities()).into(),
+                    format!("\n{}", settings.ca_certificates()).into(),
                 ]
                 .concat(),
             }),
@@ -100,7 +100,7 @@ impl Network {
             log,
             resolver: place.resolver,
             resolv_conf: place.resolv_conf,
-            through,
+            proxy_note,
             unsent: Some(Unsent {
                 attached: place.attached,
                 setup,

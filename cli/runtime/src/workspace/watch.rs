@@ -6,7 +6,7 @@ use std::sync::mpsc::{Receiver, RecvTimeoutError, SyncSender, sync_channel};
 use std::time::{Duration, Instant};
 
 use fence_config::failure::Failure;
-use fence_config::paths::{self, Route, shown};
+use fence_config::paths::{self, POLICY_FILES, Route, shown};
 use fence_config::spec::RunSpec;
 use fence_protocol::Context;
 
@@ -16,7 +16,6 @@ use super::ssh_agent::Relay;
 use super::{Layout, untrusted};
 use crate::sys::stamp::Stamp;
 
-const POLICY_FILES: [&str; 3] = ["Agentfile", ".fence/allow", ".ai-sandbox/allow"];
 /// While the command runs, and again at its exit.
 const MAX_REPORTS: usize = 100;
 /// Lines that the auditor may be ahead by, and that one tick takes.

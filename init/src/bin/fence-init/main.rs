@@ -38,13 +38,13 @@ fn main() -> ExitCode {
     };
     let (code, report) = match run(&cli) {
         Ok((code, signal)) => {
-            let starved = fence_init::memory::was_starved();
+            let out_of_memory = fence_init::memory::ran_out();
             (
                 code,
                 FromInit::Exited {
                     code,
                     signal,
-                    starved,
+                    out_of_memory,
                 },
             )
         }

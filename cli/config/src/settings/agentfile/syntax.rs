@@ -58,6 +58,7 @@ fn outdented_bracket(text: &str, stop: &Stop) -> Option<usize> {
     let before = lines.by_ref().take(stop.span.start.line().checked_sub(1)?);
     let start: usize = before.map(str::len).sum();
     let closes = lines.next()?.trim_start().starts_with([']', '}']);
+    // The parser gives its errors no kind, so its words are all there is to go by.
     (closes && stop.cause.contains("indentation")).then_some(start)
 }
 

@@ -78,7 +78,7 @@ fn refuse_for(mut reasons: Vec<String>, cure: &str, insisted: bool) -> Result<()
     reasons.truncate(MAX_NAMED);
     if insisted || reasons.is_empty() {
         for reason in reasons {
-            messages::warn(format_args!("the fence may not hold: {reason}"));
+            messages::warn(format_args!("the policy may not hold: {reason}"));
         }
         return Ok(());
     }

@@ -19,16 +19,16 @@ pub struct Capability {
     pub harm: &'static str,
 }
 
-const fn power(name: &'static str, bit: u32, harm: &'static str) -> Capability {
+const fn capability(name: &'static str, bit: u32, harm: &'static str) -> Capability {
     Capability { name, bit, harm }
 }
 
-const NET_RAW: Capability = power("NET_RAW", 13, "sends packets past nftables");
+const NET_RAW: Capability = capability("NET_RAW", 13, "sends packets past nftables");
 const ALL: [Capability; 4] = [
-    power("NET_ADMIN", 12, "changes the rules and the routes"),
+    capability("NET_ADMIN", 12, "changes the rules and the routes"),
     NET_RAW,
-    power("SYS_ADMIN", 21, "enters other networks"),
-    power("SYS_MODULE", 16, "changes the kernel"),
+    capability("SYS_ADMIN", 21, "enters other networks"),
+    capability("SYS_MODULE", 16, "changes the kernel"),
 ];
 
 pub struct Holder {
@@ -45,13 +45,14 @@ pub fn of_container(engine: EngineKind, config: &HostConfig, pid: Option<u32>) -
     };
     let (adds, drops) = (&config.cap_add, &config.cap_drop);
     let held = pid.map(of_process).unwrap_or_default();
-    let is_given = |power: &Capability| {
+    let is_given = |capability: &Capability| {
         // Podman's defaults are a setting, so there the process has to tell.
-        let by_default = engine == EngineKind::Docker && *power == NET_RAW && !lists(drops, "ALL");
+        let by_default =
+            engine == EngineKind::Docker && *capability == NET_RAW && !lists(drops, "ALL");
         config.privileged == Some(true)
-            || held.contains(power)
-            || lists(adds, power.name)
-            || (by_default || lists(adds, "ALL")) && !lists(drops, power.name)
+            || held.contains(capability)
+            || lists(adds, capability.name)
+            || (by_default || lists(adds, "ALL")) && !lists(drops, capability.name)
     };
     ALL.into_iter().filter(is_given).collect()
 }

@@ -12,7 +12,7 @@ use fence_core::text::printable;
 
 use super::container::Container;
 use super::target::Target;
-use crate::sys::process::pids;
+use crate::sys::process::{parent_of, pids};
 
 /// pasta's short option, its long one, and where the ports lead. Each defaults to `auto`.
 const PASTA_OPTIONS: [(&str, &str, &str); 4] = [
@@ -154,12 +154,6 @@ fn network_of(pid: &str) -> Option<u64> {
         .map(|it| it.ino())
 }
 
-fn parent_of(pid: u32) -> Option<u32> {
-    let status = read(pid, "status");
-    let parent = status.lines().find_map(|line| line.strip_prefix("PPid:"))?;
-    parent.trim().parse().ok()
-}
-
 /// Where that process has the namespace mounted.
 fn mounts_of(inode: u64, pid: u32) -> Vec<String> {
     let root = format!(" net:[{inode}] ");
@@ -168,8 +162,7 @@ fn mounts_of(inode: u64, pid: u32) -> Vec<String> {
 }
 
 fn read(pid: u32, file: &str) -> String {
-    let bytes = fs::read(format!("/proc/{pid}/{file}")).unwrap_or_default();
-    String::from_utf8_lossy(&bytes).into_owned()
+    crate::sys::files::text(format!("/proc/{pid}/{file}"))
 }
 
 #[cfg(test)]

@@ -47,7 +47,7 @@ impl<'a> Sidecar<'a> {
     fn fill(&self, share: &Path, ca_certificate: &str) -> io::Result<()> {
         let mut bundle = host_roots();
         bundle.push(b'\n');
-        bundle.extend(self.spec.network.authorities().bytes());
+        bundle.extend(self.spec.network.ca_certificates().bytes());
         bundle.extend(ca_certificate.bytes());
         replace(share, BUNDLE, &bundle, 0o644)?;
         replace(share, WAITER.0, WAITER.1.as_bytes(), 0o755)

@@ -12,7 +12,7 @@ use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
-use fence_config::paths::Route;
+use fence_config::paths::{Route, is_program};
 use fence_config::spec::WORKSPACE;
 use fence_config::trust;
 use fence_protocol::handover::HOME;
@@ -331,11 +331,6 @@ fn is_release(dir: &Path) -> bool {
         && name
             .windows(3)
             .any(|three| matches!(three, [b'0'..=b'9', b'.', b'0'..=b'9']))
-}
-
-fn is_program(path: &Path) -> bool {
-    path.metadata()
-        .is_ok_and(|metadata| metadata.is_file() && metadata.mode() & 0o111 != 0)
 }
 
 /// Private, in a directory that is not: under a umask of 077 everything is private.

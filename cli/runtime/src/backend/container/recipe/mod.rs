@@ -123,7 +123,7 @@ pub fn context(recipe: &Recipe, head: &str) -> io::Result<Vec<u8>> {
         ("add-user", ADD_USER),
         ("install", INSTALL),
         ("trusting", &uplink::trusting()),
-        ("authorities", &recipe.network.authorities()),
+        ("authorities", &recipe.network.ca_certificates()),
         ("build-script", recipe.script.as_deref().unwrap_or_default()),
     ];
     archive(files.map(|(name, text)| (name, text.as_bytes())))
