@@ -69,8 +69,7 @@ fn each_verb_has_a_man_page(world: &World) {
     };
     fence("manual man");
     let help = fence("--help");
-    let verbs = help.lines().skip_while(|line| *line != "Commands:").skip(1);
-    let verbs = verbs.take_while(|line| !line.is_empty());
+    let verbs = help.lines().take_while(|line| *line != "Options:");
     let verbs = verbs.filter_map(|line| line.strip_prefix("  ")?.split(' ').next());
     let verbs: Vec<_> = verbs.filter(|it| !["", "help"].contains(it)).collect();
     assert!(verbs.contains(&"run"), "{help}");

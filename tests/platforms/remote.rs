@@ -1,4 +1,4 @@
-//! A run against an engine that fence reaches only through its API, with netd in a sidecar.
+//! A run against an engine that fence reaches only through its API, with netd in a second container.
 
 pub mod rig;
 
@@ -56,7 +56,7 @@ fn the_policy_holds_and_the_live_commands_work(world: &World) {
 
     assert_has(&fence("stop far").exits(0).text(), "stopped");
     let run = shell.fence.wait_with_input_open().exits(143);
-    assert_has(&run.stderr, "with netd in a sidecar");
+    assert_has(&run.stderr, "with netd in a second container");
     run.assert_logged("verdict=deny name=b.test");
     run.assert_logged("kind=run reason=exit code=143");
     assert_has(&fence("log far").exits(0).text(), "b.test");
@@ -101,7 +101,7 @@ fn the_run_ends_with_fence_and_nothing_restarts_unfenced(world: &World) {
         match way {
             "fence" => {}
             "restart sandbox" => assert!(!run.status.success()),
-            _ => assert_has(&run.exits(77).stderr, "the command is not running"),
+            _ => assert_has(&run.exits(77).stderr, "the command was stopped"),
         }
         pair.await_removal();
     }
@@ -235,7 +235,7 @@ fn files_that_the_engine_cannot_see_are_refused(world: &World) {
         let flags = format!("--no-cwd --allow a.test --ca-cert ca.pem {config}");
         let run = rig.run(&flags, &["sh", "-c", script]).exits(0);
         assert_eq!(run.text(), "agent\nhello from a.test");
-        assert_has(&run.stderr, "cannot see the kept home");
+        assert_has(&run.stderr, "cannot mount your saved home directory");
     }
 }
 
@@ -414,7 +414,7 @@ fn the_mode_can_be_forced_and_what_cannot_work_is_refused(world: &World) {
 
     // Here the engine sees the state directory, as Docker Desktop does.
     let first = rig::first_alone(world, || run("--net full", "echo kept >~/file", &[])).exits(0);
-    assert_has(&first.stderr, "with netd in a sidecar");
+    assert_has(&first.stderr, "with netd in a second container");
     assert_has(&first.stderr, "--net full can open them");
     assert_eq!(run("--net none", "cat ~/file", &[]).exits(0).text(), "kept");
     refused(

@@ -1,7 +1,9 @@
 //! Reads policy files. How far a path is trusted depends on who could have made it.
 
+use std::ffi::OsStr;
 use std::fs::{self, File};
 use std::io::{self, ErrorKind, Read};
+use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::{FileTypeExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
 
@@ -11,6 +13,8 @@ use crate::problem::Problem;
 
 /// One byte more than a file may have, which is enough for the parser to refuse it.
 pub(crate) const PAST_THE_LIMIT: u64 = MAX_BYTES as u64 + 1;
+/// The kernel's limit on a `#!` line.
+const MAX_INTERPRETER_LINE: u64 = 256;
 
 /// A file that the user named. It may be a pipe, unless a sandbox could have put it there.
 pub fn named(path: &Path) -> Result<Vec<u8>, Problem> {
@@ -28,6 +32,20 @@ pub(crate) fn optional(path: &Path) -> Result<Option<Vec<u8>>, Problem> {
         Ok(bytes) => Ok(Some(bytes)),
         Err(error) => absent(path, &error),
     }
+}
+
+pub(crate) fn start_of(path: &Path, limit: u64) -> Option<Vec<u8>> {
+    path.is_file().then_some(())?;
+    let mut options = File::options();
+    let file = options.read(true).custom_flags(libc::O_NONBLOCK).open(path);
+    read_up_to(file.ok()?, limit).ok()
+}
+
+/// The program that a script's `#!` line names.
+pub fn interpreter(script: &Path) -> Option<PathBuf> {
+    let start = start_of(script, MAX_INTERPRETER_LINE)?;
+    let mut words = start.strip_prefix(b"#!")?.split(u8::is_ascii_whitespace);
+    Some(OsStr::from_bytes(words.find(|word| !word.is_empty())?).into())
 }
 
 /// A file in the project, if it is there. The agent may have put anything at

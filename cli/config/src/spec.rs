@@ -158,7 +158,7 @@ impl Network {
     }
 
     /// Every further certificate, as PEM.
-    pub fn authorities(&self) -> String {
+    pub fn ca_certificates(&self) -> String {
         self.ca_certs.iter().map(|cert| &*cert.pem).collect()
     }
 

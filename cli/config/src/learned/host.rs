@@ -2,10 +2,6 @@
 
 use std::cell::RefCell;
 use std::collections::{BTreeMap, BTreeSet};
-use std::ffi::OsStr;
-use std::fs::File;
-use std::os::unix::ffi::OsStrExt;
-use std::os::unix::fs::OpenOptionsExt;
 use std::path::{Path, PathBuf};
 
 use crate::paths::{self, Route};
@@ -13,8 +9,6 @@ use crate::{files, trust};
 
 /// Of a client's configuration file, or a CA bundle.
 const MAX_FILE: u64 = 4 << 20;
-/// The kernel's limit on a `#!` line.
-const MAX_INTERPRETER_LINE: u64 = 256;
 
 #[derive(Default)]
 pub struct Host {
@@ -73,7 +67,7 @@ impl Host {
             self.passed_over.borrow_mut().insert(path.to_owned());
             return None;
         }
-        let bytes = start_of(path, MAX_FILE)?;
+        let bytes = files::start_of(path, MAX_FILE)?;
         Some(fence_core::encoding::decode(&bytes).ok()?.into_owned())
     }
 
@@ -86,24 +80,12 @@ impl Host {
     /// The PATH, less each directory where one of `programs` would be the sandbox's work.
     pub fn search_path(&self, programs: &[&str]) -> Vec<PathBuf> {
         let sound = |program: PathBuf| {
-            self.is_sound(&program) && interpreter(&program).is_none_or(|it| self.is_sound(&it))
+            self.is_sound(&program)
+                && files::interpreter(&program).is_none_or(|it| self.is_sound(&it))
         };
         // The caller's own, whatever the sandbox's is set to.
         let mut dirs = paths::search_path();
         dirs.retain(|dir| self.is_sound(dir) && programs.iter().all(|it| sound(dir.join(it))));
         dirs
     }
-}
-
-fn start_of(path: &Path, limit: u64) -> Option<Vec<u8>> {
-    path.is_file().then_some(())?;
-    let mut options = File::options();
-    let file = options.read(true).custom_flags(libc::O_NONBLOCK).open(path);
-    files::read_up_to(file.ok()?, limit).ok()
-}
-
-fn interpreter(script: &Path) -> Option<PathBuf> {
-    let start = start_of(script, MAX_INTERPRETER_LINE)?;
-    let mut words = start.strip_prefix(b"#!")?.split(u8::is_ascii_whitespace);
-    Some(OsStr::from_bytes(words.find(|word| !word.is_empty())?).into())
 }

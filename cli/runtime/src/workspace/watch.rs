@@ -140,7 +140,7 @@ impl Watch {
             }
             if file.changed {
                 reports.push(format!(
-                    "{} has changed; that has no effect on this run, and the next will ask before it grants more",
+                    "{} has changed; this run does not read it again, and the next run will ask about anything in it that you have not approved",
                     shown(&file.path)
                 ));
             }

@@ -184,8 +184,11 @@ impl Lines {
             let Some(line) = line.map_err(|it| ReadError::Read(self.path.clone(), it))? else {
                 return Ok(None);
             };
-            let line = String::from_utf8_lossy(&line);
-            let line = line.trim_start_matches('\u{feff}').trim();
+            let Ok(line) = fence_core::encoding::decode(&line) else {
+                *damaged += 1;
+                continue;
+            };
+            let line = line.trim();
             let version = match serde_json::from_str::<Entry>(line) {
                 Ok(entry) if entry.v == VERSION => {
                     let line = line.to_owned();

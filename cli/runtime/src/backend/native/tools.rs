@@ -6,15 +6,13 @@
 //! write is followed out: a planted link would choose what the next run sees.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::fs::{self, File};
-use std::io::Read;
+use std::fs;
 use std::os::unix::ffi::OsStrExt;
-use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
 use fence_config::paths::{Route, is_program};
 use fence_config::spec::WORKSPACE;
-use fence_config::trust;
+use fence_config::{files, trust};
 use fence_protocol::handover::HOME;
 
 use super::private::is_public;
@@ -195,7 +193,8 @@ impl Finder<'_> {
         } else if dir.ends_with("bin") && dir.with_file_name("lib").is_dir() || is_release(dir) {
             self.path_dir(dir);
         }
-        if let Some(interpreter) = interpreter(&file)
+        if let Some(interpreter) = files::interpreter(&file)
+            .filter(|it| it.is_absolute())
             .filter(|path| !self.is_system(path) && trust::once_writable_around(&file).is_none())
         {
             self.program(&interpreter);
@@ -341,16 +340,4 @@ fn is_secret(path: &Path, metadata: &fs::Metadata) -> bool {
                 .parent()
                 .and_then(|dir| dir.metadata().ok())
                 .is_some_and(|dir| is_public(&dir)))
-}
-
-fn interpreter(script: &Path) -> Option<PathBuf> {
-    let mut start = [0; 256];
-    let length = File::open(script).ok()?.read(&mut start).ok()?;
-    let mut words = start[..length]
-        .strip_prefix(b"#!")?
-        .split(u8::is_ascii_whitespace);
-    let first = Path::new(std::ffi::OsStr::from_bytes(
-        words.find(|word| !word.is_empty())?,
-    ));
-    first.is_absolute().then(|| first.to_owned())
 }
