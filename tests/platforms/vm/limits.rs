@@ -31,7 +31,7 @@ pub fn runs_out_of_memory(mut shell: Shell) -> String {
     assert_has(&shell.ok(format!("{}; echo $?", fill(128))), "137");
     shell.ok(fill(8));
     let said = shell.finish().stderr;
-    assert_has(&said, "whose cap is 64 MiB");
+    assert_has(&said, "whose limit is 64 MiB");
     said
 }
 
