@@ -25,7 +25,9 @@ pub(crate) const WORDS: [&str; 2] = ["bench", "--load"];
 pub(crate) const PROCESS_NAME: &str = "bench-load";
 /// For any one reply.
 const PATIENCE: Duration = Duration::from_secs(20);
-const READ_SIZE: usize = 256 << 10;
+/// Sixteen full TLS records. Reads of a whole number of pages halve the speed of the kernel
+/// forwarding baseline on some AMD processors, which would flatter fence.
+const READ_SIZE: usize = 16 * (5 + (16 << 10));
 
 /// Times are in nanoseconds.
 #[derive(Clone, Serialize, Deserialize)]
