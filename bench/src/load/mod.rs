@@ -17,7 +17,7 @@ use nix::sys::resource::{Resource, getrlimit, setrlimit};
 use serde::{Deserialize, Serialize};
 
 use crate::sets::{Sets, addition};
-use streams::{Route, TLS_PORT};
+use streams::{BULK, Route, TLS_PORT};
 
 /// The words that make the fence binary call `serve`.
 pub(crate) const WORDS: [&str; 2] = ["bench", "--load"];
@@ -25,9 +25,6 @@ pub(crate) const WORDS: [&str; 2] = ["bench", "--load"];
 pub(crate) const PROCESS_NAME: &str = "bench-load";
 /// For any one reply.
 const PATIENCE: Duration = Duration::from_secs(20);
-/// Sixteen full TLS records. Reads of a whole number of pages halve the speed of the kernel
-/// forwarding baseline on some AMD processors, which would flatter fence.
-const READ_SIZE: usize = 16 * (5 + (16 << 10));
 
 /// Times are in nanoseconds.
 #[derive(Clone, Serialize, Deserialize)]
@@ -178,7 +175,9 @@ pub(crate) fn output(command: &mut Command) -> io::Result<String> {
 
 /// Reads for `time`, and returns the rate in Mbit/s.
 fn download(mut stream: &TcpStream, time: Duration) -> io::Result<u64> {
-    let mut buffer = vec![1; READ_SIZE];
+    // Whole TLS records, because reads of whole pages nearly halve the kernel forwarding
+    // baseline on some AMD processors, which would flatter fence.
+    let mut buffer = vec![1; BULK.len()];
     let (start, mut bytes) = (Instant::now(), 0);
     while start.elapsed() < time {
         match stream.read(&mut buffer)? {

@@ -41,7 +41,7 @@ static SERVER_HELLO: LazyLock<Vec<u8>> = LazyLock::new(|| {
         &[&[2, 0, 0, body.len() as u8], &body[..]].concat(),
     )
 });
-static BULK: LazyLock<Vec<u8>> =
+pub(super) static BULK: LazyLock<Vec<u8>> =
     LazyLock::new(|| record(DATA, &[0x55; MAX_RECORD]).repeat(RECORDS_PER_WRITE));
 
 fn record(kind: u8, payload: &[u8]) -> Vec<u8> {
