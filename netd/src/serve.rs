@@ -1,6 +1,6 @@
 //! netd's life: confine itself, take the sandbox's sockets, serve them, and sum up.
 
-use std::os::fd::AsFd;
+use std::os::fd::{AsFd, OwnedFd};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -21,6 +21,9 @@ use crate::{confine, control, startup};
 
 const STARTING: &str = "starting netd";
 const TICK: Duration = Duration::from_millis(250);
+
+/// Each with the descriptor that came with it.
+type Requests = mpsc::Receiver<(Request, Option<OwnedFd>)>;
 
 /// Serves one sandbox, until the cli says that it has ended, or goes away.
 pub fn serve(cli: Cli) -> bool {
@@ -44,7 +47,6 @@ fn run(cli: &Cli) -> Result<(), StepError> {
         Some(mode) => Sockets::attached(mode, init.as_fd().try_clone_to_owned().context(STARTING)?),
         None => Sockets::default(),
     };
-    let listeners = startup::take_listeners(cli, &setup.published)?;
     // Two descriptors a connection soon pass the usual soft limit.
     let (_, descriptor_limit) = getrlimit(Resource::RLIMIT_NOFILE).context("reading limits")?;
     let _ = setrlimit(Resource::RLIMIT_NOFILE, descriptor_limit, descriptor_limit);
@@ -70,8 +72,7 @@ fn run(cli: &Cli) -> Result<(), StepError> {
     }
     let mut requests = listen_for_requests(copy_of_cli()?, &events).context(STARTING)?;
     let (processes, lookups) = Processes::start(setup.tracing).context(STARTING)?;
-    let inside = (!listeners.is_empty()).then(Inside::start);
-    let (inside, opener) = inside.transpose().context(STARTING)?.unzip();
+    let (inside, opener) = Inside::open().context(STARTING)?;
     let build = if setup.tracing {
         Policy::tracing
     } else {
@@ -92,7 +93,7 @@ fn run(cli: &Cli) -> Result<(), StepError> {
 
     runtime.block_on(async {
         let dns = Dns::new(state.clone(), &setup.resolver, sandbox.ipv6);
-        let gate = Gate::new(state.clone(), inspector, descriptor_limit);
+        let gate = Gate::new(state.clone(), inspector, inside, descriptor_limit);
         let shared = state.clone();
         let refusals =
             RefusalLog::serve(sandbox.refusal_log, move |it| shared.refused_by_kernel(it));
@@ -104,10 +105,6 @@ fn run(cli: &Cli) -> Result<(), StepError> {
             gate.serve_udp(sockets.gate_udp, sockets.udp_replies)
                 .context("serving UDP")?;
         }
-        for ((port, listener), inside) in listeners.into_iter().zip(inside.iter().cycle()) {
-            gate.publish(listener, port, inside.clone())
-                .context("publishing a port")?;
-        }
         control::serve(control, state.clone(), gate.clone())
             .context("serving the control socket")?;
         state.events.started();
@@ -118,7 +115,7 @@ fn run(cli: &Cli) -> Result<(), StepError> {
 
         // If the cli has died, at any point, the network goes at once.
         // With a link it always does, since the command lives on.
-        if until_the_end(&mut requests, &state, &dns).await && attached.is_none() {
+        if until_the_end(&mut requests, &state, &dns, &gate).await? && attached.is_none() {
             state.questions.close();
             tokio::select! {
                 () = gate.drain() => {}
@@ -134,7 +131,7 @@ fn run(cli: &Cli) -> Result<(), StepError> {
     // Ends what is still open, which logs its totals.
     drop(runtime);
     state.events.finish(match requests.blocking_recv() {
-        Some(Request::Exit { code }) => Some(code),
+        Some((Request::Exit { code }, _)) => Some(code),
         _ => None,
     });
     Ok(())
@@ -151,14 +148,25 @@ fn start_inspecting(cli: &Cli, setup: &Setup) -> Result<Option<Arc<dyn Inspect>>
 }
 
 /// Returns whether the cli is still there.
-async fn until_the_end(requests: &mut mpsc::Receiver<Request>, state: &State, dns: &Dns) -> bool {
+async fn until_the_end(
+    requests: &mut Requests,
+    state: &State,
+    dns: &Dns,
+    gate: &Gate,
+) -> Result<bool, StepError> {
     let mut ticks = tokio::time::interval(TICK);
     ticks.set_missed_tick_behavior(tokio::time::MissedTickBehavior::Delay);
     loop {
         tokio::select! {
             request = requests.recv() => match request {
-                Some(Request::Resolver(files)) => state.upstream.resolver.reconfigure(&files),
-                request => return request.is_some(),
+                Some((Request::Resolver(files), _)) => state.upstream.resolver.reconfigure(&files),
+                Some((Request::Listener { port }, Some(listener))) => {
+                    gate.publish(listener, port).context("publishing a port")?;
+                }
+                Some((Request::Listener { port }, None)) => state.events.notify(format!(
+                    "port {port} is not published, since netd has too many files open"
+                )),
+                request => return Ok(request.is_some()),
             },
             _ = ticks.tick() => {
                 dns.settle(false);
@@ -169,7 +177,7 @@ async fn until_the_end(requests: &mut mpsc::Receiver<Request>, state: &State, dn
     }
 }
 
-fn listen_for_requests(cli: Cli, events: &Events) -> std::io::Result<mpsc::Receiver<Request>> {
+fn listen_for_requests(cli: Cli, events: &Events) -> std::io::Result<Requests> {
     let (sender, requests) = mpsc::channel(1);
     let filter = events.request_filter();
     std::thread::Builder::new().spawn(move || {

@@ -45,15 +45,6 @@ pub fn take_setup(cli: &Cli) -> Result<Start, StepError> {
     }
 }
 
-/// The cli has bound them, and sends one at a time.
-pub fn take_listeners(cli: &Cli, ports: &[u16]) -> Result<Vec<(u16, OwnedFd)>, StepError> {
-    let take = |&port| match cli.recv_with().context("waiting for a listener")? {
-        (Request::Listener, mut passed) => Ok((port, passed.pop().ok_or(OUT_OF_ORDER)?)),
-        _ => Err(StepError::from(OUT_OF_ORDER)),
-    };
-    ports.iter().map(take).collect()
-}
-
 /// Takes the sandbox's sockets, and has the ruleset loaded.
 pub fn load_firewall(
     init: &Init,
@@ -110,10 +101,8 @@ pub fn load_firewall(
 }
 
 /// The command starts on this message, and ends when the connection does.
-pub fn send_ready(init: &Init, lookups: OwnedFd, opener: Option<OwnedFd>) -> Result<(), StepError> {
-    let mut passed = vec![lookups.as_fd()];
-    passed.extend(opener.as_ref().map(AsFd::as_fd));
-    init.send_with(&FromNetd::Ready, &passed)
+pub fn send_ready(init: &Init, lookups: OwnedFd, opener: OwnedFd) -> Result<(), StepError> {
+    init.send_with(&FromNetd::Ready, &[lookups.as_fd(), opener.as_fd()])
         .context("releasing the sandbox")
 }
 

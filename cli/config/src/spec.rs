@@ -13,8 +13,8 @@ use fence_core::secret::{Binding, Secret};
 use crate::paths::shown;
 pub use crate::settings::Settings;
 pub use crate::values::{
-    CaCert, DEFAULT_SHM_SIZE, Effective, Home, Limits, Mount, ProxyChoice, Publish, Seccomp,
-    TRUST_VARIABLES, WORKSPACE, default_memory, effective,
+    CaCert, DEFAULT_SHM_SIZE, Effective, Home, Limits, Mount, Notify, ProxyChoice, Publish,
+    Seccomp, TRUST_VARIABLES, WORKSPACE, default_memory, effective,
 };
 
 pub const HOSTNAME: &str = "fence";

@@ -8,6 +8,8 @@
 #![cfg_attr(not(target_os = "linux"), allow(unused))]
 
 pub mod backend;
+pub mod client;
+pub mod console;
 pub mod limits;
 pub mod messages;
 pub mod netd;

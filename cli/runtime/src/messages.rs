@@ -5,17 +5,34 @@ use std::fmt::Display;
 use std::sync::{Arc, Mutex, OnceLock};
 use std::time::Instant;
 
+use fence_core::text::printable;
+
 use crate::sys::worker::lock;
 
 pub enum Message {
     Note(String),
     Warning(String),
+    /// Not a line to show, but a notification for the terminal to raise.
+    Alert(String),
+}
+
+impl Message {
+    /// What to write: each line with fence's prefix and with `end`. Whatever the lines hold stays text.
+    pub fn render(&self, end: &str) -> String {
+        if let Self::Alert(text) = self {
+            // The bell is for terminals that do not know the sequence.
+            return format!("\x1b]9;fence: {}\x1b\\\x07", printable(text));
+        }
+        let text = self.to_string();
+        let lines = text.lines().filter(|line| !line.is_empty());
+        (lines.map(|line| format!("fence: {}{end}", printable(line)))).collect()
+    }
 }
 
 impl Display for Message {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         match self {
-            Self::Note(text) => f.write_str(text),
+            Self::Note(text) | Self::Alert(text) => f.write_str(text),
             Self::Warning(text) => write!(f, "warning: {text}"),
         }
     }

@@ -1,16 +1,12 @@
 //! `fence log`.
 
-use std::os::fd::AsFd;
-
 use fence_config::failure::Failure;
 use fence_protocol::event::Reader;
 use fence_runtime::{messages, state};
-use nix::poll::{PollFd, PollFlags, poll};
 
 use crate::live::lines;
 use crate::ui::output;
 
-const FOLLOW_EVERY_MS: u8 = 100;
 /// How many events are printed in one write.
 const BATCH: usize = 1000;
 
@@ -49,11 +45,11 @@ pub fn run(args: Args) -> Result<u8, Failure> {
                 false => lines::describe(entry),
             });
             output::print(text.collect::<String>())?;
-            if reader_leaves_within(0) {
+            if output::reader_has_left(false) {
                 return Ok(0);
             }
         }
-        if !more_to_come || reader_leaves_within(FOLLOW_EVERY_MS) {
+        if !more_to_come || output::reader_has_left(true) {
             break;
         }
     }
@@ -64,13 +60,4 @@ pub fn run(args: Args) -> Result<u8, Failure> {
         ));
     }
     Ok(0)
-}
-
-/// So that `fence log -f | head` ends, even if no further event comes.
-fn reader_leaves_within(milliseconds: u8) -> bool {
-    let stdout = std::io::stdout();
-    poll(
-        &mut [PollFd::new(stdout.as_fd(), PollFlags::empty())],
-        milliseconds,
-    ) == Ok(1)
 }

@@ -1,6 +1,7 @@
 //! A file a verb.
 
 mod allow;
+mod apply;
 #[cfg(target_os = "linux")]
 mod attach;
 #[cfg(target_os = "linux")]
@@ -12,8 +13,11 @@ mod clean;
 mod completions;
 #[cfg(target_os = "linux")]
 mod detach;
+mod diff;
+mod discard;
 #[cfg(target_os = "linux")]
 mod doctor;
+mod exec;
 mod gate;
 #[cfg(target_os = "linux")]
 mod image;
@@ -24,8 +28,12 @@ mod k8s;
 mod log;
 mod login;
 mod manual;
+mod output;
 mod presets;
 mod ps;
+mod publish;
+mod report;
+mod resume;
 mod run;
 mod shell;
 #[cfg(target_os = "linux")]
@@ -34,6 +42,7 @@ mod stop;
 mod trace;
 mod trust;
 mod validate;
+mod wait;
 mod watch;
 mod why;
 
@@ -48,6 +57,24 @@ pub enum Verb {
     Shell(shell::Args),
     /// Run with the internet open, and learn which rules were needed
     Trace(trace::Args),
+    /// Connect this terminal to a detached run
+    Resume(resume::Args),
+    /// Print what a detached run has written
+    Output(output::Args),
+    /// Run a command, or a shell, in a live run's sandbox
+    Exec(exec::Args),
+    /// Lead a port of the host's to one in a live run's sandbox
+    Publish(publish::Args),
+    /// Wait for a run to end, and exit with its code
+    Wait(wait::Args),
+    /// Sum up a run: how it ended, its traffic and its refusals
+    Report(report::Args),
+    /// Show what a run changed in its private copy
+    Diff(diff::Args),
+    /// Bring a private copy's changes into the workspace
+    Apply(apply::Args),
+    /// Remove a run's private copy
+    Discard(discard::Args),
     /// Allow a host in a live run
     Allow(allow::Args),
     /// Refuse a host in a live run, and cut its connections
@@ -116,6 +143,15 @@ impl Verb {
             Self::Run(args) => run::run(args),
             Self::Shell(args) => shell::run(args),
             Self::Trace(args) => trace::run(args),
+            Self::Resume(args) => resume::run(args),
+            Self::Output(args) => output::run(args),
+            Self::Exec(args) => exec::run(args),
+            Self::Publish(args) => publish::run(args),
+            Self::Wait(args) => wait::run(args),
+            Self::Report(args) => report::run(args),
+            Self::Diff(args) => diff::run(args),
+            Self::Apply(args) => apply::run(args),
+            Self::Discard(args) => discard::run(args),
             Self::Allow(args) => allow::run(args, RuleList::Allow),
             Self::Deny(args) => allow::run(args, RuleList::Deny),
             Self::Why(args) => why::run(args),

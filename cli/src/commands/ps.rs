@@ -12,6 +12,10 @@ pub struct Args {
     #[arg(short, long)]
     all: bool,
 
+    /// List only the runs that have this label. Several must all match
+    #[arg(long, value_name = "KEY[=VALUE]")]
+    label: Vec<String>,
+
     /// Print an array of whole records
     #[arg(long)]
     json: bool,
@@ -34,6 +38,7 @@ pub fn run(args: Args) -> Result<u8, Failure> {
         }
     }
     (listing.runs).retain(|run| args.all || run.status() == Status::Running);
+    (listing.runs).retain(|run| run.record.has_labels(&args.label));
     if args.json {
         return output::print(table::json(&listing.runs.iter().map(Found::json).collect()));
     }

@@ -1,7 +1,7 @@
 //! `fence run`.
 
 use fence_config::failure::Failure;
-use fence_config::spec::{BackendSpec, ContainerSpec, ImageSource, Recipe};
+use fence_config::spec::{BackendSpec, ContainerSpec, ImageSource, Recipe, RunSpec};
 use fence_core::ruleset::Ruleset;
 use fence_runtime::backend::container;
 use fence_runtime::{messages, supervisor};
@@ -14,13 +14,30 @@ use crate::ui::output;
 pub type Args = RunArgs;
 
 pub fn run(args: RunArgs) -> Result<u8, Failure> {
-    run_or_print(args.request()?, &args.print)
+    if args.only_prints() {
+        return print(args.request()?, &args.print);
+    }
+    let spec = resolve::resolve(args.request()?, Mode::Run)?.spec;
+    start(&spec, spec.settings.detach())
 }
 
-pub fn run_or_print(request: Request, print: &Print) -> Result<u8, Failure> {
-    if *print == Print::default() {
-        return supervisor::run(&resolve::resolve(request, Mode::Run)?.spec)?.exit();
+pub fn start(spec: &RunSpec, detach: bool) -> Result<u8, Failure> {
+    if !detach {
+        return supervisor::run(spec)?.exit();
     }
+    let id = match supervisor::run_detached(spec)? {
+        Ok(id) => id,
+        Err(code) => return Ok(code),
+    };
+    if !spec.quiet {
+        messages::say(format_args!(
+            "the run goes on: `fence resume {id}` returns to it, and `fence stop {id}` ends it"
+        ));
+    }
+    output::print(format_args!("{id}\n"))
+}
+
+pub fn print(request: Request, print: &Print) -> Result<u8, Failure> {
     let resolved = resolve::resolve(request, Mode::Look)?;
     let spec = resolved.spec;
     if (print.print_policy || print.print_ruleset) && resolved.unlearned.is_empty() {

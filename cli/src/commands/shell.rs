@@ -3,7 +3,7 @@
 use fence_config::failure::Failure;
 
 use crate::args::RunArgs;
-use crate::resolve::Request;
+use crate::resolve::{self, Mode, Request};
 
 pub type Args = RunArgs;
 
@@ -12,5 +12,10 @@ pub fn run(args: Args) -> Result<u8, Failure> {
         shell: true,
         ..args.request()?
     };
-    super::run::run_or_print(request, &args.print)
+    if args.only_prints() {
+        return super::run::print(request, &args.print);
+    }
+    // The key is meant for the agent, so only the flag counts.
+    let detach = request.flags.settings.detach();
+    super::run::start(&resolve::resolve(request, Mode::Run)?.spec, detach)
 }

@@ -47,11 +47,16 @@ pub fn run(args: Args) -> Result<u8, Failure> {
     let mut request = args.run.request()?;
     if args.run.only_prints() {
         request.exec |= !request.words.is_empty();
-        return super::run::run_or_print(request, &args.run.print);
+        return super::run::print(request, &args.run.print);
     }
     if request.flags.settings.net.is_some() && args.from.is_none() {
         return Err(Failure::usage(
             "a trace opens the public internet, whatever --net says\ndrop --net, or use fence run",
+        ));
+    }
+    if request.flags.settings.detach() {
+        return Err(Failure::usage(
+            "a trace opens the public internet, so it is not left running unseen\ndrop --detach",
         ));
     }
     let mode = args.from.as_ref().map_or(Mode::Trace, |_| Mode::Look);

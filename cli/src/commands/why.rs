@@ -9,7 +9,7 @@ use fence_runtime::state::Found;
 use crate::args::{ProjectFiles, SettingFlags, selection};
 use crate::live;
 use crate::resolve::{self, Mode};
-use crate::ui::output;
+use crate::ui::{output, table};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -19,6 +19,10 @@ pub struct Args {
     /// An id prefix or a name [default: this directory's live run, or else its policy]
     #[arg(long, conflicts_with_all = POLICY_FLAGS, conflicts_with_all = ["config", "no_config"])]
     run: Option<String>,
+
+    /// Print the verdict as a JSON object
+    #[arg(long)]
+    json: bool,
 
     #[command(flatten, next_help_heading = HEADING)]
     project: ProjectFiles,
@@ -51,11 +55,24 @@ pub fn run(args: Args) -> Result<u8, Failure> {
         true => live::find(args.run.as_deref())?,
         false => None,
     };
-    let Explanation { allowed, line, .. } = match run {
-        Some(run) => of_run(&run, args.target)?,
+    let Explanation {
+        allowed,
+        rule,
+        line,
+    } = match &run {
+        Some(run) => of_run(run, args.target.clone())?,
         None => of_files(args.project.request(&args.settings)?, &args.target)?,
     };
-    output::print(format_args!("{line}\n"))?;
+    output::print(match args.json {
+        true => table::json(&serde_json::json!({
+            "target": args.target,
+            "allowed": allowed,
+            "rule": rule,
+            "message": line,
+            "run": run.map(|it| it.id),
+        })),
+        false => format!("{line}\n"),
+    })?;
     Ok(u8::from(!allowed))
 }
 

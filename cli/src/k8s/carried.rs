@@ -19,8 +19,8 @@ const KNOWN_SETTINGS: [&str; 4] = [
      dns ca_certs inspect secrets read_only_root timeout tty memory cpus shm_size",
     // These are judged with the files of a login, or mean something only with a build or with `ask`.
     "profile mounts base_image packages build_script shared_image ask_timeout",
-    // A finished pod is kept in any case.
-    "keep",
+    // A pod runs in the background and is kept in any case, and has nobody to notify.
+    "keep detach notify",
     // These are judged below.
     "workspace backend image env redact home ssh_agent fail_on_deny ask log proxy publish \
      no_new_privileges seccomp pids name labels",

@@ -2,8 +2,16 @@
 
 use clap::Command;
 
-const GROUPS: [(&str, &[&str]); 6] = [
+const GROUPS: [(&str, &[&str]); 8] = [
     ("Run a sandbox", &["run", "shell", "trace"]),
+    (
+        "Come back to a run",
+        &["resume", "output", "exec", "publish", "wait", "report"],
+    ),
+    (
+        "Take the work from a private copy",
+        &["diff", "apply", "discard"],
+    ),
     (
         "Set up a project",
         &[

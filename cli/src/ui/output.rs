@@ -2,25 +2,24 @@
 
 use std::fmt::Display;
 use std::io::{self, Write};
+use std::os::fd::AsFd;
 
 use fence_config::failure::Failure;
-use fence_core::text::printable;
 use fence_runtime::messages::Message;
+use nix::poll::{PollFd, PollFlags, poll};
 use nix::sys::termios::{OutputFlags, tcgetattr};
 
-/// Prints each line with fence's prefix, and returns whether that worked. Whatever the lines hold
-/// stays text.
+const FOLLOW_EVERY_MS: u8 = 100;
+
+/// Returns whether it worked.
 pub fn write(message: &Message) -> bool {
     // A terminal in raw mode does not return the cursor by itself.
     let raw =
         tcgetattr(io::stderr()).is_ok_and(|modes| !modes.output_flags.contains(OutputFlags::OPOST));
     let end = if raw { "\r\n" } else { "\n" };
-    let message = message.to_string();
-    let lines = message.lines().filter(|line| !line.is_empty());
-    let text: String = lines
-        .map(|line| format!("fence: {}{end}", printable(line)))
-        .collect();
-    io::stderr().write_all(text.as_bytes()).is_ok()
+    io::stderr()
+        .write_all(message.render(end).as_bytes())
+        .is_ok()
 }
 
 pub fn write_unless_warning(message: &Message) -> bool {
@@ -29,11 +28,20 @@ pub fn write_unless_warning(message: &Message) -> bool {
 
 /// Prints a result that was asked for, on stdout, and gives the exit code.
 pub fn print(result: impl Display) -> Result<u8, Failure> {
+    print_bytes(result.to_string().as_bytes())
+}
+
+/// So that a command that follows a run ends with `head`, even if it has nothing more to print.
+/// With `pause`, it first waits as long as such a command does between two looks.
+pub fn reader_has_left(pause: bool) -> bool {
+    let stdout = io::stdout();
+    let mut watched = [PollFd::new(stdout.as_fd(), PollFlags::empty())];
+    poll(&mut watched, if pause { FOLLOW_EVERY_MS } else { 0 }) == Ok(1)
+}
+
+pub fn print_bytes(result: &[u8]) -> Result<u8, Failure> {
     let mut stdout = io::stdout();
-    match stdout
-        .write_all(result.to_string().as_bytes())
-        .and_then(|()| stdout.flush())
-    {
+    match stdout.write_all(result).and_then(|()| stdout.flush()) {
         Err(error) if error.kind() != io::ErrorKind::BrokenPipe => Err(Failure::other(
             format_args!("cannot write to stdout: {error}"),
         )),

@@ -41,6 +41,11 @@ impl<Out: Serialize, In: DeserializeOwned> Channel<Out, In> {
         self.stream.try_clone().map(Self::new)
     }
 
+    /// For a connection that goes on with other messages.
+    pub fn retype<O: Serialize, I: DeserializeOwned>(self) -> Channel<O, I> {
+        Channel::new(self.stream)
+    }
+
     /// Ends the connection, whoever else holds it.
     pub fn close(&self) {
         let _ = self.stream.shutdown(std::net::Shutdown::Both);

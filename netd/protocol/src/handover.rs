@@ -6,11 +6,15 @@
 //! netd -> init   Load (the ruleset), Relay if netd may not write the sets, then Ready
 //! init -> cli    Ready, with the terminal; init has no privilege from here on
 //! cli  -> init   Start
-//! init -> cli    Stopped any number of times, then Exited
+//! init -> cli    Started, Stopped any number of times, then Exited
 //! ```
 //!
+//! `fence exec` says the same on a connection of its own, which the cli passes to init as a `Client`.
+//! It begins with `Exec` in place of `Spec`.
+//!
 //! Both connections stay open, and the end of either ends the sandbox. All three
-//! processes come from one binary, so these messages are not a stored format.
+//! processes come from one binary, so these messages are not a stored format. `fence exec` may come
+//! from another, so a change to `ToInit` or `FromInit` needs a new `supervisor::VERSION`.
 
 use std::ffi::OsString;
 use std::net::{Ipv4Addr, Ipv6Addr};
@@ -32,6 +36,10 @@ pub const SOCKET_NAME: &str = "handover";
 pub enum ToInit {
     /// Descriptors: the connection to netd, then each `Stream::Passed`.
     Spec(Box<Spec>),
+    /// Descriptor: a connection from `fence exec`.
+    Client,
+    /// Descriptors: each `Stream::Passed`.
+    Exec(Exec),
     /// Without `foreground`, the command stops when it first wants its terminal.
     Start {
         foreground: bool,
@@ -48,6 +56,8 @@ pub enum ToInit {
 pub enum FromInit {
     /// Descriptors: the terminal's master side, if the command has one.
     Ready,
+    /// The program was found, and runs.
+    Started,
     Stopped {
         signal: i32,
     },
@@ -65,7 +75,7 @@ pub enum FromInit {
 }
 
 /// Not `Debug`: the environment holds secrets.
-#[derive(Serialize, Deserialize)]
+#[derive(Clone, Serialize, Deserialize)]
 pub struct Spec {
     pub argv: Vec<OsString>,
     pub env: Vec<(OsString, OsString)>,
@@ -80,6 +90,16 @@ pub struct Spec {
     pub network: Network,
     /// Set in a container, whose files init has to adjust.
     pub image: Option<ImageSetup>,
+}
+
+/// What a further command has of its own. All else is as in the `Spec`.
+#[derive(Serialize, Deserialize)]
+pub struct Exec {
+    pub argv: Vec<OsString>,
+    /// The `TERM` of the terminal that it is shown on.
+    pub term: Option<OsString>,
+    pub ignored_signals: Vec<i32>,
+    pub streams: [Stream; 3],
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -117,7 +137,7 @@ pub enum FromNetd {
     /// Names all that the relay will ever touch.
     Relay { table: String, sets: Vec<String> },
     /// Descriptors: a connection on which init answers `ProcessLookup`s, and one for
-    /// `SocketWanted` if a port is published.
+    /// `SocketWanted`.
     Ready,
 }
 

@@ -5,7 +5,7 @@ use serde::{Deserialize, Serialize};
 pub const USER: &str = "agent";
 pub const HOME: &str = "/home/agent";
 
-#[derive(Serialize, Deserialize)]
+#[derive(Clone, Serialize, Deserialize)]
 pub struct ImageSetup {
     pub resolv_conf: String,
     pub hosts: String,

@@ -8,6 +8,7 @@ pub mod handover;
 pub mod held;
 pub mod image_setup;
 pub mod process_lookup;
+pub mod supervisor;
 
 #[cfg(feature = "policy")]
 pub mod control;

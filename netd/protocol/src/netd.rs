@@ -8,6 +8,7 @@ use fence_core::policy::Options;
 use fence_core::proxy::Proxies;
 use fence_core::rule::Rule;
 use fence_core::secret::Secret;
+use fence_core::verdict::Refusal;
 use serde::{Deserialize, Serialize};
 
 /// What a run writes to the `--log` file. Its own log is rotated, and two files of that share this.
@@ -18,8 +19,8 @@ pub enum Request {
     /// Descriptors: the connection to init, the control socket, the directory
     /// that the sandbox reads its status from, then each event log.
     Setup(Box<Setup>),
-    /// Follows `Setup`, once for each of its `published`. Descriptor: the host's listener.
-    Listener,
+    /// Publishes the sandbox's `port`. Descriptor: the host's listener.
+    Listener { port: u16 },
     /// The host's resolver files have changed.
     Resolver(ResolverFiles),
     /// For the logs. netd's own warnings come back this way, so that all take one path.
@@ -45,7 +46,7 @@ pub struct Setup {
 
     pub resolver: ResolverFiles,
     pub proxies: Option<Proxies>,
-    /// For each listener on the host, the sandbox's port that it leads to.
+    /// The port of each `Request::Listener` that follows at once.
     pub published: Vec<u16>,
     /// Guarded as netd's own addresses are. For when netd is not on the host.
     pub hosts: Vec<IpAddr>,
@@ -84,6 +85,10 @@ pub enum Report {
     Warning(String),
     /// Why the network rules could not be put in place.
     Failed(String),
+    /// A destination was refused for the first time.
+    FirstRefusal(Refused),
+    /// `--ask` holds a destination that would be refused so.
+    Asked(Refused),
     Summary(Summary),
     /// The run's CA certificate, as PEM.
     CaCertificate(String),
@@ -104,4 +109,16 @@ pub struct Refused {
     pub suggestion: Option<String>,
     pub program: Option<String>,
     pub count: u64,
+}
+
+impl Refused {
+    pub fn once(refusal: &Refusal, program: Option<String>) -> Self {
+        Self {
+            target: refusal.target(),
+            why: refusal.reason.to_string(),
+            suggestion: refusal.suggestion(),
+            program,
+            count: 1,
+        }
+    }
 }

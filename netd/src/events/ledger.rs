@@ -69,13 +69,7 @@ impl Ledger {
             return Seen::TooMany;
         }
         self.by_line.insert(line, distinct.len());
-        distinct.push(Refused {
-            target: refusal.target(),
-            why: refusal.reason.to_string(),
-            suggestion: refusal.suggestion(),
-            program,
-            count: 1,
-        });
+        distinct.push(Refused::once(refusal, program));
         Seen::First
     }
 

@@ -20,7 +20,7 @@ use fence_core::rule::Rule;
 use fence_core::verdict::{Reason, Refusal};
 use fence_protocol::channel::Channel;
 pub use fence_protocol::event::{Code, Event, Kind, Protocol};
-use fence_protocol::{MAX_LOG, Report, Request, Setup};
+use fence_protocol::{MAX_LOG, Refused, Report, Request, Setup};
 
 use self::ledger::{Ledger, MAX_DISTINCT, Seen};
 use self::log::Log;
@@ -99,9 +99,17 @@ impl Events {
                 ""
             };
             match lock(&self.ledger).count(refusal, event.program.clone()) {
-                Seen::First if !shown => self.notices.send(Report::Notice(format!("{refusal}{offline}"))),
-                Seen::TooMany => self.notify(format!("{MAX_DISTINCT} distinct refusals have been shown; `fence log` has the further ones")),
-                _ => {}
+                Seen::First => {
+                    if !shown {
+                        self.notices.send(Report::Notice(format!("{refusal}{offline}")));
+                    }
+                    let refused = Refused::once(refusal, event.program.clone());
+                    self.notices.send(Report::FirstRefusal(refused));
+                }
+                Seen::TooMany => self.notify(format!(
+                    "{MAX_DISTINCT} distinct refusals have been shown; `fence log` has the further ones"
+                )),
+                Seen::Again => {}
             }
         }
         self.record(event);
@@ -127,12 +135,15 @@ impl Events {
         self.record(event);
     }
 
-    pub fn asked(&self, refusal: &Refusal) {
-        self.notices.once_about_host(format!(
+    pub fn asked(&self, refusal: &Refusal, program: Option<String>) {
+        let is_new = self.notices.once_about_host(format!(
             "holding {} for your answer: run `fence watch {}` in another terminal",
             refusal.target(),
             self.run
         ));
+        if is_new {
+            (self.notices).send(Report::Asked(Refused::once(refusal, program)));
+        }
         let mut event = Event::refusal(refusal).reason(Code::Asked);
         (event.kind, event.verdict) = (Kind::Policy, None);
         self.record(event);
@@ -162,7 +173,9 @@ impl Events {
     }
 
     /// Carries out the requests that concern only the logs, and gives back the others.
-    pub fn request_filter(&self) -> impl Fn((Request, Vec<OwnedFd>)) -> Option<Request> + use<> {
+    pub fn request_filter(
+        &self,
+    ) -> impl Fn((Request, Vec<OwnedFd>)) -> Option<(Request, Option<OwnedFd>)> + use<> {
         let logs = self.logs.clone();
         move |(request, mut passed)| {
             let mut logs = lock(&logs);
@@ -173,7 +186,7 @@ impl Events {
                     let event = Event::warning(text);
                     logs.iter_mut().for_each(|queue| queue.record(&event));
                 }
-                (request, ..) => return Some(request),
+                (request, _, passed) => return Some((request, passed)),
             }
             None
         }

@@ -42,12 +42,15 @@ impl Notices {
         }
     }
 
-    /// For a line whose words the sandbox can vary, and which has an event of its own.
-    pub fn once_about_host(&self, line: String) {
+    /// For a line whose words the sandbox can vary, and which has an event of its own. Returns
+    /// whether it was sent.
+    pub fn once_about_host(&self, line: String) -> bool {
         let mut said = lock(&self.said);
-        if said.len() < MAX_ABOUT_HOSTS && said.insert(line.clone()) {
+        let is_new = said.len() < MAX_ABOUT_HOSTS && said.insert(line.clone());
+        if is_new {
             self.send(Report::Notice(line));
         }
+        is_new
     }
 
     /// Waits until all is sent.

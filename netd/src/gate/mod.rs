@@ -41,18 +41,21 @@ pub struct Gate {
     pipes: Arc<Pipes>,
     open: Arc<OpenConnections>,
     inspector: Option<Arc<dyn Inspect>>,
+    inside: Inside,
 }
 
 impl Gate {
     pub fn new(
         state: Arc<State>,
         inspector: Option<Arc<dyn Inspect>>,
+        inside: Inside,
         descriptor_limit: u64,
     ) -> Self {
         Self {
             state,
             pipes: Arc::default(),
             inspector,
+            inside,
             open: Arc::new(OpenConnections::new(descriptor_limit)),
         }
     }

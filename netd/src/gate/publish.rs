@@ -3,14 +3,15 @@
 use std::io;
 use std::net::SocketAddr;
 use std::os::fd::OwnedFd;
-use std::sync::{Arc, mpsc};
+use std::sync::Arc;
 use std::time::Duration;
 
 use fence_core::policy::LOCALHOST;
 use fence_protocol::channel::Channel;
 use fence_protocol::process_lookup::SocketWanted;
 use tokio::net::{TcpSocket, TcpStream};
-use tokio::sync::oneshot;
+use tokio::sync::Mutex;
+use tokio::task::spawn_blocking;
 use tokio::time::timeout;
 
 use super::Gate;
@@ -20,50 +21,44 @@ use crate::runtime::accept_each;
 /// For a server whose queue is full.
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(30);
 
-/// Has init open sockets in the sandbox, which netd cannot enter.
+/// Has init open sockets in the sandbox, which netd cannot enter. It asks for one at a time.
 #[derive(Clone)]
-pub struct Inside(mpsc::Sender<(SocketWanted, oneshot::Sender<Option<OwnedFd>>)>);
+pub struct Inside(Arc<Mutex<Channel<SocketWanted, ()>>>);
 
 impl Inside {
     /// Also returns init's end of the connection.
-    pub fn start() -> io::Result<(Self, OwnedFd)> {
-        let (init, theirs) = Channel::<SocketWanted, ()>::pair()?;
-        // Each open connection has at most one request here.
-        let (queue, requests) = mpsc::channel::<(_, oneshot::Sender<_>)>();
-        std::thread::Builder::new().spawn(move || {
-            for (wanted, reply) in requests {
-                let given = init.send(&wanted).and_then(|()| init.recv_with());
-                let _ = reply.send(given.ok().and_then(|((), mut sockets)| sockets.pop()));
-            }
-        })?;
-        Ok((Self(queue), theirs))
+    pub fn open() -> io::Result<(Self, OwnedFd)> {
+        Channel::pair().map(|(init, theirs)| (Self(Arc::new(Mutex::new(init))), theirs))
     }
 
     async fn connect(&self, target: SocketAddr) -> Option<TcpStream> {
-        let (reply, socket) = oneshot::channel();
         let ipv6 = target.is_ipv6();
-        self.0.send((SocketWanted { ipv6 }, reply)).ok()?;
-        let socket = TcpSocket::from_std_stream(socket.await.ok()??.into());
+        let init = self.0.clone().lock_owned().await;
+        let given = spawn_blocking(move || {
+            (init.send(&SocketWanted { ipv6 })).and_then(|()| init.recv_with())
+        });
+        let ((), mut sockets) = given.await.ok()?.ok()?;
+        let socket = TcpSocket::from_std_stream(sockets.pop()?.into());
         socket.connect(target).await.ok()
     }
 }
 
 impl Gate {
-    pub fn publish(&self, listener: OwnedFd, port: u16, inside: Inside) -> io::Result<()> {
+    pub fn publish(&self, listener: OwnedFd, port: u16) -> io::Result<()> {
         let gate = self.clone();
         accept_each(listener, move |client| {
-            _ = tokio::spawn(gate.clone().let_in(client, port, inside.clone()))
+            _ = tokio::spawn(gate.clone().let_in(client, port))
         })
     }
 
-    async fn let_in(self, client: TcpStream, port: u16, inside: Inside) {
+    async fn let_in(self, client: TcpStream, port: u16) {
         let Some(entry) = self.open.enter() else {
             return stream::reset(client);
         };
         let carry = async {
             let either = async {
                 for addr in LOCALHOST {
-                    if let Some(server) = inside.connect((addr, port).into()).await {
+                    if let Some(server) = self.inside.connect((addr, port).into()).await {
                         return Some(server);
                     }
                 }

@@ -23,12 +23,17 @@ impl State {
         if !Arc::ptr_eq(&before, &self.policy()) {
             return true;
         }
-        let Some(wait) = self.questions.ask(refusal, program) else {
+        let Some(wait) = self.questions.ask(refusal, program.clone()) else {
             return false;
         };
         if wait.is_new {
-            self.events.asked(refusal);
+            self.events.asked(refusal, program);
         }
+        let line = format!(
+            "waiting for the user to allow or refuse {}",
+            refusal.target()
+        );
+        self.processes.tell(Subject::Socket(flow), Some(line)).await;
         wait.over().await;
         // A change that left this question open must not start its wait again.
         let now = self.policy();

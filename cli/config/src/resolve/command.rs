@@ -17,7 +17,7 @@ pub struct AgentFlags {
 }
 
 /// Only the sandbox knows whether it has bash.
-const SHELL: [&str; 4] = [
+pub const SHELL: [&str; 4] = [
     "sh",
     "-c",
     r#"command -v bash >/dev/null && exec bash "$@"; exec sh "$@""#,

@@ -20,7 +20,7 @@ use std::time::Duration;
 
 use fence_core::policy::{Net, Options, Policy};
 
-pub use self::command::AgentFlags;
+pub use self::command::{AgentFlags, SHELL};
 pub use self::inspection::{MIN_DISTINCT, holds_secret};
 pub use self::learning::{grants_of, grants_of_rules};
 use crate::failure::Failure;

@@ -21,7 +21,7 @@ use crate::locate::Requested;
 use crate::problem::Place;
 use crate::rules::{RuleList, Source, Sources};
 use crate::trust::Reach::{Beyond, HandsOver, Within};
-use crate::values::{self, BackendChoice, CaCert, Home, ProxyChoice, Publish, Seccomp};
+use crate::values::{self, BackendChoice, CaCert, Home, Notify, ProxyChoice, Publish, Seccomp};
 
 const MODES: [(&str, Net, &str); 3] = [
     ("allow", Net::Allow, "What the rules name"),
@@ -73,6 +73,19 @@ settings! {
             .with(|flag| flag.overrides = Some("--no-tty")),
         boolean().switch(Sandbox, "--no-tty", Some(false), "Give the command no terminal");
         merge: later_wins, trust: harmless();
+    detach: Option<bool> = false =>
+        boolean()
+            .key("detach", "Whether `fence run` returns once the command has started, and leaves it running.")
+            .switch(Sandbox, "--detach", Some(true), "Print the run's id and return, leaving the command running; `fence resume` goes back to it")
+            .with(|flag| flag.overrides = Some("--no-detach")),
+        boolean().switch(Sandbox, "--no-detach", Some(false), "Stay with the command, whatever the files say");
+        merge: later_wins, trust: opens(true, Within, "go on running in the background (detach)", "stay in the foreground");
+    /// A project's file cannot have it, so there is nothing to trust.
+    notify: Option<Notify> = Notify::Auto => custom(Texts, |r, node| r.notify(node))
+        .or_flag(checked(Notify::parse), |flag| flag.parsed(Notify::parse).pop())
+        .key("notify", "Only in your own config.yaml: a command to run for each notification, auto, or none.")
+        .flag(Sandbox, "--notify COMMAND", "Run this for each notification, with the facts as JSON on its stdin, or `none` [default: auto]");
+        merge: later_wins, trust: harmless();
 
     command: Option<Vec<String>> => custom(Texts, |r, node| r.command(node))
         .key("agent.command", "The program and its first arguments.");
@@ -114,6 +127,13 @@ settings! {
         .switch(Files, "--no-cwd", Some(false), "Give the sandbox no workspace")
         .with(|flag| flag.conflicts_with = Some("--workspace"));
         merge: later_wins, trust: restricts(false, "no workspace", "have a workspace");
+    copy: Option<bool> = false => boolean()
+        .key("workspace.copy", "Whether the command works in a private copy, whose changes you apply afterwards.")
+        .switch(Files, "--copy", Some(true), "Work in a private copy of the workspace; `fence apply` brings the changes back");
+        merge: later_wins, trust: restricts(true, "work in a private copy", "write to the workspace itself");
+    reuse_copy: Option<String> => one(Text, values::name)
+        .flag(Files, "--reuse-copy RUN", "Go on in the private copy that an ended run left");
+        merge: later_wins, trust: harmless();
     start_in_project: Option<bool> = false => boolean()
         .key("workspace.start_in_project", "Shows the workspace at /project too, and starts there.");
         merge: later_wins, trust: harmless();
@@ -216,7 +236,7 @@ settings! {
     publish: Vec<Publish> => many(Shape::Ports, Publish::parse, Vec::from)
         .key("network.publish", "Ports of the sandbox's to offer on the host, as [ADDR:][HOSTPORT:]PORT.")
         .flag(Network, "--publish [ADDR:][HOSTPORT:]PORT...", "Lead a port of the host's loopback, or of ADDR, to one in the sandbox");
-        merge: |earlier, later| replaces(earlier, later, |it| (it.addr, it.host_port)),
+        merge: |earlier, later| replaces(earlier, later, Publish::claim),
         trust: each(Beyond, |publish| format!("publish {publish}"));
 
     // An image's own files run as root in a build, and it decides where mounts lead.

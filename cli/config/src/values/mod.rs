@@ -1,6 +1,7 @@
 //! The values that settings have, and how each is read from text.
 
 mod ca_cert;
+mod notify;
 mod proxy;
 mod publish;
 mod sandbox;
@@ -12,6 +13,7 @@ use fence_core::inspected::Inspected;
 use fence_core::secret::Binding;
 
 pub use self::ca_cert::{CaCert, TRUST_VARIABLES, certificates_in};
+pub use self::notify::Notify;
 pub use self::proxy::{ProxyChoice, is_proxy_variable};
 pub use self::publish::Publish;
 pub use self::sandbox::*;

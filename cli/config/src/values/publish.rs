@@ -14,6 +14,7 @@ const DNS_PORT: u16 = 53;
 pub struct Publish {
     /// Without one, the loopback in both families.
     pub addr: Option<IpAddr>,
+    /// 0 stands for any that is free.
     pub host_port: u16,
     pub port: u16,
 }
@@ -55,9 +56,23 @@ impl Publish {
         let (host_port, port) = ports.split_once(':').unwrap_or((ports, ports));
         Some(Self {
             addr,
-            host_port: number(host_port)?,
+            host_port: host_port.parse().ok()?,
             port: number(port)?,
         })
+    }
+
+    /// What it takes on the host. Of two that would take the same, the later one wins.
+    pub fn claim(&self) -> (Option<IpAddr>, u16, Option<u16>) {
+        let any_port = (self.host_port == 0).then_some(self.port);
+        (self.addr, self.host_port, any_port)
+    }
+
+    /// fence cannot know the protocol. This is the usual one, and a terminal makes a link of it.
+    pub fn url(&self) -> String {
+        match self.addr.filter(|addr| !addr.is_unspecified()) {
+            Some(addr) => format!("http://{}", SocketAddr::new(addr, self.host_port)),
+            None => format!("http://localhost:{}", self.host_port),
+        }
     }
 
     pub fn warning(&self) -> Option<String> {
@@ -84,6 +99,7 @@ mod tests {
         for (text, read) in [
             ("3000", "localhost:3000:3000"),
             ("8080:80/tcp", "localhost:8080:80"),
+            ("0:80", "localhost:0:80"),
             ("localhost:80", "localhost:80:80"),
             ("0.0.0.0:3000", "0.0.0.0:3000:3000"),
             ("[::1]:8080:80", "[::1]:8080:80"),
@@ -93,6 +109,7 @@ mod tests {
         for text in [
             "",
             "0",
+            "80:0",
             "53",
             "80:",
             ":80",

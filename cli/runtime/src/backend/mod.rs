@@ -69,9 +69,9 @@ pub trait Backend {
     /// Kills the sandbox, if that can be done without waiting. init has been told to exit anyway.
     fn kill(&mut self) {}
 
-    /// Called even if `start` failed. Returns when no process of the sandbox is left.
-    /// `out_of_memory` is init's word on a container's memory.
-    fn clean_up(&mut self, out_of_memory: bool);
+    /// Called even if `start` failed. Returns when no process of the sandbox is left, with
+    /// whether the kernel killed one for want of memory. `out_of_memory` is init's word on that.
+    fn clean_up(&mut self, out_of_memory: bool) -> bool;
 }
 
 /// Returns the backend that the settings choose, and the files that its sandbox is to see.

@@ -5,6 +5,8 @@
 
 mod group;
 mod hierarchy;
+#[cfg(target_os = "linux")]
+mod logout;
 mod nproc;
 mod scope;
 mod unified;
@@ -19,6 +21,8 @@ use nix::unistd::{Pid, geteuid};
 
 use self::group::Group;
 use self::hierarchy::{Hierarchies, Version};
+#[cfg(target_os = "linux")]
+pub use self::logout::outlive_logout;
 use self::unified::{Room, Way};
 use crate::messages;
 

@@ -1,4 +1,4 @@
-//! A delegated systemd scope for one sandbox. `systemd-run` makes it, and so knows every way to
+//! A systemd scope for a sandbox, or for a detached run's supervisor. `systemd-run` makes it, and so knows every way to
 //! reach the manager.
 
 use std::io::{BufRead, BufReader, Read, Write};
@@ -20,7 +20,7 @@ const TIME_FOR_SYSTEMD: Duration = Duration::from_secs(25);
 const MAX_COMPLAINT_BYTES: u64 = 4096;
 const READY: &str = "ready";
 
-fn systemd_runs() -> bool {
+pub fn systemd_runs() -> bool {
     Path::new("/run/systemd/system").exists()
 }
 
@@ -69,26 +69,36 @@ pub struct Scope {
 }
 
 impl Scope {
-    /// With `init` in it.
+    /// For a sandbox, with `init` in it.
     pub fn start(own: &Own, run: &str, init: Pid) -> Result<Self, StepError> {
-        let unit = format!("fence-{run}.scope");
-        let mut scope = Self::spawn(own, &unit).context("starting systemd-run")?;
+        let options = ["--description=fence sandbox", "--property=Delegate=yes"];
+        Self::around(init, own, &format!("fence-{run}.scope"), &options)
+    }
+
+    /// The scope lasts as long as `process` does, even if this is dropped.
+    pub fn around(
+        process: Pid,
+        own: &Own,
+        unit: &str,
+        options: &[&str],
+    ) -> Result<Self, StepError> {
+        let mut scope = Self::spawn(own, unit, options).context("starting systemd-run")?;
         scope.wait_for_holder().context("systemd made no scope")?;
         scope.dir = of_process(scope.holder.id(), Resource::Memory)
             .map(|found| found.dir)
-            .filter(|dir| dir.ends_with(&unit))
+            .filter(|dir| dir.ends_with(unit))
             .ok_or("systemd's new scope is not among the cgroups that fence can see")?;
-        match write(&scope.dir, "cgroup.procs", init) {
-            Err(_) if !geteuid().is_root() => scope.have_attached(own, init)?,
+        match write(&scope.dir, "cgroup.procs", process) {
+            Err(_) if !geteuid().is_root() => scope.have_attached(own, process)?,
             moved => moved?,
         }
         Ok(scope)
     }
 
-    fn spawn(own: &Own, unit: &str) -> std::io::Result<Self> {
+    fn spawn(own: &Own, unit: &str, options: &[&str]) -> std::io::Result<Self> {
         let mut command = system_program("systemd-run");
         command.args(["--scope", "--quiet", "--collect", "--unit", unit]);
-        command.args(["--description=fence sandbox", "--property=Delegate=yes"]);
+        command.args(options);
         command.args((!geteuid().is_root()).then_some("--user"));
         // The scope is not below the caller's cgroup, so it takes over that one's limits.
         command.args(Resource::ALL.into_iter().filter_map(|resource| {
@@ -129,7 +139,7 @@ impl Scope {
 
     /// Only root may move a process out of a login session's cgroup. The system's manager does it
     /// for the process's owner, as it did for the holder.
-    fn have_attached(&self, own: &Own, init: Pid) -> Result<(), StepError> {
+    fn have_attached(&self, own: &Own, process: Pid) -> Result<(), StepError> {
         let below = manager_cgroup(own)
             .and_then(|manager| Some(Path::new("/").join(self.dir.strip_prefix(manager).ok()?)))
             .ok_or("systemd's new scope is not below your user manager")?;
@@ -147,13 +157,13 @@ impl Scope {
         ]);
         busctl.arg(format!("user@{}.service", geteuid())).arg(below);
         let reply = busctl
-            .args(["1", &init.to_string()])
+            .args(["1", &process.to_string()])
             .output()
             .context("starting busctl")?;
         match reply.status.success() {
             true => Ok(()),
             false => Err(format!(
-                "systemd did not move the sandbox into its scope: {}",
+                "systemd did not move a process into its scope: {}",
                 String::from_utf8_lossy(&reply.stderr).trim()
             )
             .into()),
@@ -168,7 +178,7 @@ impl Drop for Scope {
     }
 }
 
-fn system_program(name: &str) -> Command {
+pub fn system_program(name: &str) -> Command {
     let mut command = Command::new(name);
     // The caller's PATH may lead into the workspace.
     command

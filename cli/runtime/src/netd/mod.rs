@@ -4,7 +4,7 @@ pub mod resolver;
 
 use std::io;
 use std::os::fd::{AsFd, OwnedFd};
-use std::process::{Child, ExitCode};
+use std::process::{Child, ExitCode, Stdio};
 use std::sync::Arc;
 
 use fence_config::failure::Failure;
@@ -41,6 +41,8 @@ pub struct Netd {
     failure: Option<String>,
     summary: Summary,
     ca_certificate: Option<String>,
+    /// Gets `Report::FirstRefusal` and `Report::Asked`.
+    pub on_alert: Box<dyn Fn(Report) + Send>,
 }
 
 /// Sends from a thread, since a netd that has been stopped takes nothing.
@@ -53,7 +55,7 @@ impl Requests {
         self.send_with(request, None);
     }
 
-    fn send_with(&self, request: Request, passed: Option<OwnedFd>) {
+    pub fn send_with(&self, request: Request, passed: Option<OwnedFd>) {
         let channel = self.0.clone();
         self.1.run(move || {
             let passed = Vec::from_iter(passed.iter().map(AsFd::as_fd));
@@ -91,13 +93,20 @@ impl Netd {
             failure: None,
             summary: Summary::default(),
             ca_certificate: None,
+            on_alert: Box::new(drop),
         }
     }
 
-    pub fn spawn() -> io::Result<Self> {
+    /// `stderr` gets only the message of a crash.
+    pub fn spawn(stderr: Stdio) -> io::Result<Self> {
         let (channel, theirs) = Channel::pair()?;
-        let process = crate::sys::spawn_self(&[ARGUMENT], theirs)?;
+        let process = crate::sys::spawn_self(&[ARGUMENT], theirs, stderr)?;
         Ok(Self::at(channel, Place::Child(process)))
+    }
+
+    /// Whether it, and so the sandbox, is on this kernel.
+    pub fn is_local(&self) -> bool {
+        matches!(self.place, Place::Child(_))
     }
 
     /// `descriptors` are those of `Request::Setup` but the first. Returns init's end of that one.
@@ -119,11 +128,12 @@ impl Netd {
             .into_iter()
             .chain(descriptors.iter().map(OwnedFd::as_fd))
             .collect();
+        let ports = setup.published.clone();
         self.channel
             .send_with(&Request::Setup(Box::new(setup)), &descriptors)?;
-        for listener in listeners {
+        for (port, listener) in ports.into_iter().zip(listeners) {
             self.channel
-                .send_with(&Request::Listener, &[listener.as_fd()])?;
+                .send_with(&Request::Listener { port }, &[listener.as_fd()])?;
         }
         Ok(for_init.into())
     }
@@ -154,6 +164,7 @@ impl Netd {
             Ok(Report::Warning(line)) => messages::warn(line),
             Ok(Report::Failed(cause)) => self.failure = Some(cause),
             Ok(Report::CaCertificate(pem)) => self.ca_certificate = Some(pem),
+            Ok(alert @ (Report::FirstRefusal(_) | Report::Asked(_))) => (self.on_alert)(alert),
             Ok(Report::Summary(summary)) => {
                 self.summary = summary;
                 return false;

@@ -4,10 +4,11 @@ use std::path::{Path, PathBuf};
 
 use fence_config::failure::Failure;
 use fence_core::text::printable;
+use nix::fcntl::FlockArg;
 use serde::Serialize;
 use serde_json::Value;
 
-use super::{LIVE, RUNS, Record, ids_in, is_held, state_dir};
+use super::{LIVE, RUNS, Record, STOP_MARK, ids_in, is_held, lock, state_dir};
 
 /// How many runs a message names.
 const MAX_NAMED: usize = 8;
@@ -54,6 +55,24 @@ impl Found {
         json["status"] = serde_json::json!(self.status());
         json["directory"] = self.dir.to_string_lossy().into();
         json
+    }
+
+    /// Returns once the run has ended, with its last record.
+    pub fn wait(&self) -> Result<Self, Failure> {
+        let state = state_dir()?;
+        // A live run holds the lock, and one that has ended may have removed the directory.
+        let _ = lock(&state.join(LIVE).join(&self.id), FlockArg::LockShared);
+        load(&state, &self.id)?.ok_or_else(|| {
+            Failure::other(format_args!(
+                "the record of run {} has been removed",
+                self.label()
+            ))
+        })
+    }
+
+    /// So that the record can tell `fence stop` from any other signal. A stop works without it.
+    pub fn mark_stopping(&self) {
+        let _ = (self.scratch.as_ref()).map(|it| std::fs::write(it.join(STOP_MARK), ""));
     }
 
     /// For a message.

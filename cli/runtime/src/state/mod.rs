@@ -2,6 +2,7 @@
 //!
 //! ```text
 //! STATE/runs/ID/record.json   kept, within the limits in `prune`
+//! STATE/runs/ID/output.N.log  a detached run's output
 //! STATE/live/ID/              scratch
 //! STATE/unshown/ID            warnings that have not reached the user
 //! ```
@@ -11,6 +12,7 @@
 
 pub mod event_log;
 mod list;
+pub mod output;
 pub mod prune;
 mod record;
 mod remove;
@@ -20,6 +22,7 @@ use std::fs::{self, File};
 use std::io::{self, Read};
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
+use std::sync::{Arc, Mutex, MutexGuard};
 
 use fence_config::failure::Failure;
 use fence_config::paths::{self, shown};
@@ -29,13 +32,16 @@ use nix::fcntl::{Flock, FlockArg};
 use nix::unistd::{AccessFlags, access};
 
 pub use self::list::{Found, Status, find, list};
-pub use self::record::{Attachment, Record, masked_command};
+pub use self::record::{Attachment, End, EndReason, Published, Record, masked_command};
 pub use self::remove::remove_tree;
 use crate::messages;
 use crate::sys::files::make_private_dir;
+use crate::sys::worker;
 
 const RUNS: &str = "runs";
 const LIVE: &str = "live";
+/// In the scratch directory, once `fence stop` has been called.
+const STOP_MARK: &str = "stopping";
 const SPARE_STATE: &str = "/tmp/fence-sidecar";
 const ID_BYTES: usize = 6;
 const CURE: &str = "set XDG_STATE_HOME to a directory that you can write";
@@ -47,8 +53,33 @@ pub struct Run {
     /// Removed when the run ends.
     pub scratch: PathBuf,
     state: PathBuf,
-    record: Record,
+    pub record: LiveRecord,
     _lock: Flock<File>,
+}
+
+/// A live run's record, which any thread may change.
+#[derive(Clone)]
+pub struct LiveRecord {
+    dir: PathBuf,
+    record: Arc<Mutex<Record>>,
+}
+
+impl LiveRecord {
+    pub fn get(&self) -> MutexGuard<'_, Record> {
+        worker::lock(&self.record)
+    }
+
+    /// It may wait for the disk. If that is full, the change is saved with the run's end.
+    pub fn update(&self, change: impl FnOnce(&mut Record)) {
+        let mut record = self.get();
+        change(&mut record);
+        if let Err(error) = record.save(&self.dir) {
+            let dir = shown(&self.dir);
+            messages::warn(format_args!(
+                "cannot update the run's record in {dir}: {error}"
+            ));
+        }
+    }
 }
 
 pub fn state_dir() -> Result<PathBuf, Failure> {
@@ -95,7 +126,11 @@ pub fn is_live(id: &str) -> bool {
 }
 
 impl Run {
-    pub fn begin(spec: &RunSpec, attachment: Option<Attachment>) -> Result<Self, Failure> {
+    pub fn begin(
+        spec: &RunSpec,
+        attachment: Option<Attachment>,
+        detached: bool,
+    ) -> Result<Self, Failure> {
         let state = state_dir()?;
         let unwritable = &cannot_write(&state);
         let live = state.join(LIVE);
@@ -108,32 +143,45 @@ impl Run {
         if let Some(name) = &spec.settings.name {
             check_name_is_free(&state, name)?;
         }
-        Self::create(&state, spec, attachment).map_err(unwritable)
+        let id = random_id().map_err(unwritable)?;
+        let record = Record {
+            detached,
+            ..Record::new(&id, spec, attachment)
+        };
+        Self::create(&state, record).map_err(unwritable)
     }
 
-    fn create(state: &Path, spec: &RunSpec, attachment: Option<Attachment>) -> io::Result<Self> {
-        let id = random_id()?;
+    fn create(state: &Path, record: Record) -> io::Result<Self> {
+        let id = record.id.clone();
         let (dir, scratch) = (state.join(RUNS).join(&id), state.join(LIVE).join(&id));
         // The lock comes before the record, so that no reader takes a new run for a killed one.
         make_private_dir(&scratch)?;
         let held = lock(&scratch, FlockArg::LockExclusive)?;
-        let record = Record::new(&id, spec, attachment);
         make_private_dir(&dir).and_then(|()| record.save(&dir))?;
         Ok(Self {
             id,
+            record: LiveRecord {
+                dir: dir.clone(),
+                record: Arc::new(Mutex::new(record)),
+            },
             dir,
             scratch,
             state: state.to_owned(),
-            record,
             _lock: held,
         })
     }
 
-    pub fn finish(mut self, code: u8) {
-        let saved = self.record.end(code, &self.dir);
+    pub fn was_asked_to_stop(&self) -> bool {
+        self.scratch.join(STOP_MARK).exists()
+    }
+
+    pub fn finish(self, code: u8, end: End) {
+        self.record.get().end = Some(end);
+        let close = || self.record.get().close(code, &self.dir);
+        let saved = close();
         let _ = remove_tree(&self.scratch);
         // That may have made room.
-        if let Err(error) = saved.or_else(|_| self.record.end(code, &self.dir)) {
+        if let Err(error) = saved.or_else(|_| close()) {
             messages::warn(format_args!(
                 "cannot record the run's end in {}, so it will be listed as killed: {error}",
                 shown(&self.dir)

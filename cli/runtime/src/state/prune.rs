@@ -4,9 +4,11 @@ use std::fs;
 use std::path::{Path, PathBuf};
 use std::time::SystemTime;
 
-use super::{LIVE, RUNS, ids_in, is_held, remove_tree};
+use super::{LIVE, RUNS, Record, ids_in, is_held, remove_tree};
 
 const KEPT_RUNS: usize = 200;
+/// Of runs that are neither named nor detached, however many there are that are.
+const LEAST_OTHERS: usize = 25;
 const KEPT_BYTES: u64 = 1 << 30;
 /// Weighing every run takes milliseconds, so it waits for this many more, or for one this large.
 const SLACK_RUNS: usize = 50;
@@ -18,12 +20,25 @@ pub(super) fn if_due(state: &Path, just_ended: &Path) {
     }
 }
 
+/// Named and detached runs are counted first, so that no number of others pushes one out.
 pub(super) fn to_limits(state: &Path) {
-    let mut bytes = 0;
-    for (newer, dir) in ended(state).iter().enumerate() {
-        bytes += size(dir);
-        if newer >= KEPT_RUNS || (newer > 0 && bytes > KEPT_BYTES) {
-            let _ = remove_tree(dir);
+    let all = ended(state);
+    let is_lasting = |dir: &&PathBuf| {
+        let record = Record::load(dir).ok().flatten();
+        record.is_some_and(|it| it.detached || it.name.is_some())
+    };
+    let (lasting, others): (Vec<_>, Vec<_>) = all.iter().partition(is_lasting);
+    let room_for_others = KEPT_RUNS.saturating_sub(lasting.len()).max(LEAST_OTHERS);
+    let mut kept_bytes = 0;
+    for (dirs, room) in [(lasting, KEPT_RUNS), (others, room_for_others)] {
+        let mut bytes = kept_bytes;
+        for (newer, dir) in dirs.into_iter().enumerate() {
+            bytes += size(dir);
+            if newer >= room || (newer > 0 && bytes > KEPT_BYTES) {
+                let _ = remove_tree(dir);
+            } else {
+                kept_bytes = bytes;
+            }
         }
     }
 }

@@ -4,13 +4,14 @@ use std::collections::BTreeMap;
 use std::ffi::OsStr;
 use std::fs::{self, File};
 use std::io::{self, Read};
+use std::net::IpAddr;
 use std::os::unix::fs::symlink;
 use std::path::Path;
 use std::time::SystemTime;
 
 use fence_config::failure::Failure;
 use fence_config::paths::shown;
-use fence_config::spec::{BackendSpec, Home, ImageSource, RunSpec};
+use fence_config::spec::{BackendSpec, Home, ImageSource, Publish, RunSpec};
 use fence_core::policy::Net;
 use serde::{Deserialize, Serialize};
 
@@ -57,6 +58,59 @@ pub struct Record {
     pub started: String,
     pub ended: Option<String>,
     pub exit_code: Option<u8>,
+    /// Records from before this field have none, even if the run has ended.
+    #[serde(default)]
+    pub end: Option<End>,
+    #[serde(default)]
+    pub detached: bool,
+    #[serde(default)]
+    pub published: Vec<Published>,
+}
+
+/// Why a run ended, which its exit code cannot tell: a command may exit with any.
+#[derive(Clone, Serialize, Deserialize)]
+pub struct End {
+    pub reason: EndReason,
+    /// The signal that the command died of.
+    pub signal: Option<i32>,
+    /// Whether the kernel killed any process of the sandbox for want of memory.
+    pub oom_killed: bool,
+    /// What fence said, if it ended the run itself.
+    pub message: Option<String>,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum EndReason {
+    Exit,
+    Signal,
+    Timeout,
+    Stopped,
+    OutOfMemory,
+    Error,
+    /// Written by a later fence.
+    #[serde(other)]
+    Unknown,
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct Published {
+    pub url: String,
+    /// None for the loopback in both families.
+    pub addr: Option<IpAddr>,
+    pub host_port: u16,
+    pub port: u16,
+}
+
+impl From<Publish> for Published {
+    fn from(it: Publish) -> Self {
+        Self {
+            url: it.url(),
+            addr: it.addr,
+            host_port: it.host_port,
+            port: it.port,
+        }
+    }
 }
 
 #[derive(Serialize, Deserialize)]
@@ -139,6 +193,9 @@ impl Record {
             started: now(),
             ended: None,
             exit_code: None,
+            end: None,
+            detached: false,
+            published: Vec::new(),
         };
         match attachment {
             None => record,
@@ -157,7 +214,33 @@ impl Record {
         }
     }
 
-    pub fn end(&mut self, code: u8, dir: &Path) -> io::Result<()> {
+    /// How it ended, as words that follow the run's name. None while no end is recorded.
+    pub fn ending(&self) -> Option<String> {
+        let code = self.exit_code?;
+        let Some(end) = &self.end else {
+            return Some(format!("ended with exit code {code}"));
+        };
+        let first_line = end.message.as_deref().and_then(|it| it.lines().next());
+        let how = match (end.reason, end.signal) {
+            (EndReason::Timeout, _) => "ran past its timeout".to_owned(),
+            (EndReason::Stopped, _) => "was ended by `fence stop`".to_owned(),
+            (EndReason::OutOfMemory, _) => "ran out of memory".to_owned(),
+            (EndReason::Error, _) => format!("failed: {}", first_line.unwrap_or("no cause")),
+            (EndReason::Signal, Some(signal)) => format!("was killed by signal {signal}"),
+            _ => return Some(format!("ended with exit code {code}")),
+        };
+        Some(format!("{how} (exit code {code})"))
+    }
+
+    /// Whether it has all of these labels. One without a value matches any.
+    pub fn has_labels(&self, wanted: &[String]) -> bool {
+        wanted.iter().all(|label| match label.split_once('=') {
+            Some((key, value)) => self.labels.get(key).is_some_and(|it| it == value),
+            None => self.labels.contains_key(label),
+        })
+    }
+
+    pub(super) fn close(&mut self, code: u8, dir: &Path) -> io::Result<()> {
         (self.ended, self.exit_code) = (Some(now()), Some(code));
         (self.save(dir)).or_else(|_| symlink(code.to_string(), dir.join(EXIT_LINK)))
     }

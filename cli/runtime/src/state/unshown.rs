@@ -2,14 +2,15 @@
 //! have reached stderr, so one that outlives its run is for the next run in that place to repeat.
 
 use std::fs;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
 
-use super::{Run, ids_in, is_live};
+use super::{Run, ids_in, is_live, state_dir};
 use crate::sys::files;
 
 const VERSION: u32 = 1;
+const DIR: &str = "unshown";
 
 #[derive(Serialize, Deserialize)]
 struct Stored {
@@ -28,17 +29,19 @@ pub struct Unshown {
 pub struct Earlier {
     pub run: String,
     pub warnings: Vec<String>,
+    places: Vec<String>,
     path: PathBuf,
 }
 
 impl Unshown {
     pub fn of(run: &Run) -> Self {
-        let writable = run.record.mounts.iter().filter(|mount| mount.writable);
+        let record = run.record.get();
+        let writable = record.mounts.iter().filter(|mount| mount.writable);
         let places = writable.map(|mount| &mount.source);
         Self {
-            dir: run.state.join("unshown"),
+            dir: run.state.join(DIR),
             run: run.id.clone(),
-            places: places.chain([&run.record.project]).cloned().collect(),
+            places: places.chain([&record.project]).cloned().collect(),
         }
     }
 
@@ -58,22 +61,30 @@ impl Unshown {
     }
 
     pub fn of_earlier_runs(&self) -> Vec<Earlier> {
-        let load = |run: String| {
-            let path = self.dir.join(&run);
-            let stored: Stored = serde_json::from_slice(&fs::read(&path).ok()?).ok()?;
-            let is_here = stored.places.iter().any(|it| self.places.contains(it));
-            (stored.version == VERSION && is_here).then_some(Earlier {
-                run,
-                warnings: stored.warnings,
-                path,
-            })
-        };
         let ended = ids_in(&self.dir).filter(|id| !is_live(id));
-        ended.filter_map(load).collect()
+        let all = ended.filter_map(|run| Earlier::load(&self.dir, run));
+        all.filter(|earlier| earlier.places.iter().any(|it| self.places.contains(it)))
+            .collect()
     }
 }
 
 impl Earlier {
+    /// `run` has ended.
+    pub fn of(run: &str) -> Option<Self> {
+        Self::load(&state_dir().ok()?.join(DIR), run.to_owned())
+    }
+
+    fn load(dir: &Path, run: String) -> Option<Self> {
+        let path = dir.join(&run);
+        let stored: Stored = serde_json::from_slice(&fs::read(&path).ok()?).ok()?;
+        (stored.version == VERSION).then_some(Self {
+            run,
+            warnings: stored.warnings,
+            places: stored.places,
+            path,
+        })
+    }
+
     pub fn remove(self) {
         let _ = fs::remove_file(self.path);
     }

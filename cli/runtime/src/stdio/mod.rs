@@ -1,9 +1,11 @@
 //! Makes the sandboxed command's streams and terminal behave as if it had been run directly.
 
+mod job;
 mod master;
 mod streams;
 mod terminal;
 
+pub use self::job::{Exit, Job, Step, TICK_MS};
 pub use self::master::{Master, Modes, RemoteTerminal};
 pub use self::streams::{Streams, copy};
-pub use self::terminal::Terminal;
+pub use self::terminal::{Terminal, is_passing};

@@ -6,7 +6,7 @@
 //! from the host's namespace. Those are copied through a pipe.
 
 use std::fs::{File, Metadata, Permissions};
-use std::io::{self, IsTerminal, PipeReader, Read, Seek, Write};
+use std::io::{self, IsTerminal, PipeReader, PipeWriter, Read, Seek, Write};
 use std::os::fd::{AsFd, AsRawFd, OwnedFd};
 use std::os::unix::fs::{FileTypeExt, MetadataExt, PermissionsExt};
 use std::sync::Arc;
@@ -39,6 +39,35 @@ pub struct Streams {
 impl Streams {
     /// `tty` forces a terminal for all three, or for none.
     pub fn inspect(tty: Option<bool>) -> Result<Self, Failure> {
+        let standard = [
+            io::stdin().as_fd().try_clone_to_owned(),
+            io::stdout().as_fd().try_clone_to_owned(),
+            io::stderr().as_fd().try_clone_to_owned(),
+        ];
+        Self::of(standard, tty)
+    }
+
+    /// For a detached command. It has a terminal if fence's stdin is one, and otherwise writes to
+    /// `output`, and reads a pipe or a file that it was given.
+    pub fn detached(tty: Option<bool>, output: PipeWriter) -> Result<Self, Failure> {
+        let stdin = || {
+            let stdin = File::from(io::stdin().as_fd().try_clone_to_owned()?);
+            if stdin.is_terminal() {
+                return File::open("/dev/null");
+            } else if !stdin.metadata()?.is_file() {
+                return Ok(stdin);
+            }
+            // With an offset of its own, since the caller goes on at once, as in `while read`.
+            let mut own = File::open(fence_protocol::held::path(&stdin))?;
+            own.seek(io::SeekFrom::Start((&stdin).stream_position()?))?;
+            Ok(own)
+        };
+        let stdout = output.try_clone().map(OwnedFd::from);
+        let standard = [stdin().map(OwnedFd::from), stdout, Ok(output.into())];
+        Self::of(standard, Some(tty.unwrap_or(io::stdin().is_terminal())))
+    }
+
+    fn of(standard: [io::Result<OwnedFd>; 3], tty: Option<bool>) -> Result<Self, Failure> {
         let mut streams = Self {
             kinds: [Stream::Passed; 3],
             passed: Vec::new(),
@@ -49,11 +78,6 @@ impl Streams {
             ended: Arc::default(),
             tty,
         };
-        let standard = [
-            io::stdin().as_fd().try_clone_to_owned(),
-            io::stdout().as_fd().try_clone_to_owned(),
-            io::stderr().as_fd().try_clone_to_owned(),
-        ];
         for (index, stream) in standard.into_iter().enumerate() {
             let added = stream.and_then(|stream| streams.add(index, stream.into()));
             added.map_err(|error| {

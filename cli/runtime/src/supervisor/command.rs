@@ -1,57 +1,49 @@
-//! The command in a sandbox, as seen through init: its start, its signals and terminal, and the
-//! limits that end it.
+//! A run's first command: its start, and the limits that end it.
 
 use std::os::fd::{AsFd, OwnedFd};
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use fence_config::failure::Failure;
 use fence_config::spec::{RunSpec, Seccomp};
+use fence_protocol::exit;
 use fence_protocol::handover::{FromInit, Spec, ToInit};
-use fence_protocol::{Context, exit};
-use nix::poll::{PollFd, PollFlags};
-use nix::sys::signal::Signal;
 
-use crate::backend::{Init, NETWORK, Started};
+use crate::backend::{NETWORK, Started};
+use crate::console::Console;
 use crate::messages;
-use crate::stdio::{Master, Streams, Terminal};
-use crate::sys::signals::{Interrupt, Signals};
+use crate::stdio::{Job, Master, Step, Streams};
 use crate::workspace::{Layout, Watch, environment, inside};
 
 /// Between the TERM and the KILL of `--timeout`.
 const TIME_TO_END: Duration = Duration::from_secs(5);
 
 pub struct Command {
-    init: Init,
-    streams: Streams,
+    pub job: Job,
     files: Watch,
     timeout: Option<Duration>,
-    /// fence must stay awake to enforce a timeout or to watch redacted files.
-    is_guarded: bool,
     started: Instant,
     /// The command's terminal, until it starts.
     master: Option<Master>,
-    terminal: Option<Terminal>,
-    /// From its start until its end.
-    signals: Option<Signals>,
-    /// We passed on a request to stop, so the command's stop is ours too.
-    stopping: bool,
-    timed_out: bool,
-    /// The terminal has sent us Ctrl-C.
-    interrupted: bool,
-    fatal_signal: Option<i32>,
-    /// init's word on a container's memory.
-    pub out_of_memory: bool,
+    pub timed_out: bool,
 }
 
 impl Command {
-    /// Tells init what to run, and returns once the network rules are in place.
+    /// Tells init what to run, and returns once the network rules are in place. A detached run has
+    /// a `console`.
     pub fn set_up(
         started: Started,
         spec: &RunSpec,
         layout: &Layout,
         ignored_signals: Vec<i32>,
+        console: Option<&Arc<Console>>,
     ) -> Result<Self, Failure> {
-        let mut streams = Streams::inspect(spec.settings.tty)?;
+        let cannot_keep =
+            |error| Failure::other(format!("cannot keep the command's output: {error}"));
+        let mut streams = match console {
+            None => Streams::inspect(spec.settings.tty)?,
+            Some(it) => Streams::detached(spec.settings.tty, it.pipe().map_err(cannot_keep)?)?,
+        };
         let mut provided = started.env;
         provided.extend(layout.env.clone());
         let mut env = environment::compose(provided, &spec.env, &layout.cwd);
@@ -92,98 +84,49 @@ impl Command {
                 ));
             }
         };
+        let mut master = master.map(|file| Master::new(file, started.screen));
+        if let Some(console) = console
+            && let Some(master) = master.take()
+        {
+            console.keep_terminal(master).map_err(cannot_keep)?;
+        }
+        let mut job = Job::new(init, streams);
+        job.is_guarded = spec.settings.timeout.is_some() || !spec.files.redact.is_empty();
+        job.is_detached = console.is_some();
         Ok(Self {
-            init,
-            streams,
+            job,
             files,
             timeout: spec.settings.timeout,
-            is_guarded: spec.settings.timeout.is_some() || !spec.files.redact.is_empty(),
             started: Instant::now(),
-            master: master.map(|file| Master::new(file, started.screen)),
-            terminal: None,
-            signals: None,
-            stopping: false,
+            master,
             timed_out: false,
-            interrupted: false,
-            fatal_signal: None,
-            out_of_memory: false,
         })
     }
 
     pub fn start(&mut self) -> Result<(), Failure> {
-        let has_terminal = self.master.is_some();
-        let mut connect = || {
-            // Before the streams' threads start, which inherit the mask.
-            self.signals = Some(Signals::take().context("watching signals")?);
-            self.terminal = (self.master.take())
-                .map_or(Ok(None), |it| self.streams.stand_in_for_terminal(it))
-                .and_then(|master| master.map(Terminal::new).transpose())
-                .context("sharing the terminal")?;
-            (self.streams.start()).context("connecting the standard streams")
-        };
-        connect().map_err(Failure::other)?;
-        let foreground = (self.terminal.as_mut()).map_or(has_terminal, Terminal::take_if_wanted);
         self.started = Instant::now();
-        self.tell(&ToInit::Start { foreground });
-        Ok(())
+        self.job.start(self.master.take())
     }
 
-    /// init, the signals, and then the terminal.
-    pub fn watched(&self) -> impl Iterator<Item = PollFd<'_>> {
-        let own = [self.init.as_fd()].into_iter();
-        own.chain(self.signals.iter().map(AsFd::as_fd))
-            .map(|fd| PollFd::new(fd, PollFlags::POLLIN))
-            .chain(self.terminal.iter().flat_map(Terminal::watched))
-    }
-
-    pub fn is_full_screen(&self) -> bool {
-        self.terminal.as_ref().is_some_and(Terminal::is_full_screen)
-    }
-
-    /// Handles what is `ready` of `watched`. Returns the exit code once the command has ended.
-    pub fn step(&mut self, ready: &[bool], is_tick: bool) -> Result<Option<u8>, Failure> {
-        self.terminal.iter_mut().for_each(Terminal::relay);
-        if ready[1] {
-            self.pass_signal()?;
-        }
-        match ready[0].then(|| self.init.recv()) {
-            None => {}
-            Some(Ok(FromInit::Exited { .. })) if self.timed_out => return Err(timed_out()),
-            Some(Ok(FromInit::Exited {
-                code,
-                signal,
-                out_of_memory,
-            })) => {
-                (self.fatal_signal, self.out_of_memory) = (signal, out_of_memory);
-                return Ok(Some(code));
+    /// Handles what is `ready` of the job's descriptors.
+    pub fn step(&mut self, ready: &[bool], is_tick: bool) -> Result<Step, Failure> {
+        let step = self.job.step(ready)?;
+        match step {
+            Step::Exited(_) if self.timed_out => return Err(timed_out()),
+            Step::Lost => return Err(Failure::other("the sandbox was ended from outside")),
+            // Nothing was watched while fence was stopped, so that comes first.
+            Step::Woke => self.enforce_limits().map(|()| self.job.resume())?,
+            Step::Nothing | Step::Started if is_tick => {
+                self.enforce_limits().map(|()| self.job.tick())?
             }
-            Some(Ok(FromInit::Stopped { signal })) => self.follow_stop(signal)?,
-            Some(Ok(FromInit::Failed { code, message })) => {
-                return Err(Failure::new(code, message));
-            }
-            Some(Ok(FromInit::Ready) | Err(_)) => {
-                return Err(Failure::other("the sandbox was ended from outside"));
-            }
+            _ => {}
         }
-        if is_tick {
-            self.enforce_limits()?;
-            (self.terminal.iter_mut()).for_each(Terminal::notice_waiting_input);
-            self.offer_terminal();
-        }
-        Ok(None)
+        Ok(step)
     }
 
     /// init exits when its connection ends, and the kernel then kills the rest.
     pub fn kill(&self) {
-        self.init.close();
-    }
-
-    /// After this a signal ends fence as it would any program.
-    pub fn release_terminal(&mut self) -> Option<Interrupt> {
-        let typed = (self.terminal.as_mut()).is_some_and(|it| it.release() && it.interrupted);
-        self.signals = None;
-        let by_key = self.fatal_signal == Some(libc::SIGINT) && (typed || self.interrupted);
-        by_key.then_some(Interrupt { whole_job: typed })
+        self.job.init.close();
     }
 
     /// For when the sandbox has ended. Looks at its files once more, and waits until its output
@@ -191,8 +134,7 @@ impl Command {
     pub fn finish(mut self) -> Result<(), Failure> {
         let warnings = self.files.check(true).unwrap_or_default();
         warnings.iter().for_each(messages::warn);
-        self.terminal.iter_mut().for_each(|it| it.flush(None));
-        self.streams.finish()
+        self.job.finish()
     }
 
     /// An error ends the run.
@@ -200,87 +142,12 @@ impl Command {
         self.files.check(false)?.iter().for_each(messages::warn);
         let over = (self.timeout).and_then(|limit| self.started.elapsed().checked_sub(limit));
         if over.is_some() && !std::mem::replace(&mut self.timed_out, true) {
-            self.signal_job(libc::SIGTERM);
+            self.job.signal(libc::SIGTERM);
         }
         match over {
             Some(over) if over >= TIME_TO_END => Err(timed_out()),
             _ => Ok(()),
         }
-    }
-
-    fn pass_signal(&mut self) -> Result<(), Failure> {
-        let Some((signal, from_terminal)) = self.signals.as_ref().and_then(Signals::next) else {
-            return Ok(());
-        };
-        match (signal, &self.terminal) {
-            // The command's terminal sends its own.
-            (libc::SIGWINCH, Some(terminal)) if from_terminal => terminal.copy_size(),
-            (libc::SIGCONT, _) => self.resume()?,
-            _ => {
-                self.stopping |= signal == libc::SIGTSTP;
-                self.interrupted |= signal == libc::SIGINT && from_terminal;
-                // A terminal signals a whole job, and `kill` one process.
-                self.tell(&ToInit::Signal {
-                    signal,
-                    group: from_terminal || signal == libc::SIGTSTP,
-                });
-            }
-        }
-        Ok(())
-    }
-
-    /// The command has stopped. If the caller's shell would have seen that, we stop too.
-    fn follow_stop(&mut self, signal: i32) -> Result<(), Failure> {
-        let for_terminal = signal == libc::SIGTTIN || signal == libc::SIGTTOU;
-        let (own_signal, whole_job) = match &mut self.terminal {
-            None if self.stopping => (Signal::SIGTSTP, false),
-            None => return Ok(()),
-            Some(terminal) => {
-                if for_terminal && terminal.want() {
-                    return self.resume();
-                }
-                // Or the command could put its guard to sleep, while its other processes run on.
-                let by_user = std::mem::take(&mut terminal.suspended) || self.stopping;
-                if self.is_guarded && !by_user {
-                    return if for_terminal { Ok(()) } else { self.resume() };
-                }
-                // With our terminal raw, Ctrl-Z reached only the command, and the rest of our job is due it.
-                let was_raw = terminal.release();
-                match for_terminal {
-                    true => (Signal::SIGTTIN, true),
-                    false => (Signal::SIGTSTP, was_raw),
-                }
-            }
-        };
-        (self.signals.iter()).for_each(|it| it.stop(own_signal, whole_job));
-        // A job with no shell above it cannot stop. One that waits for its terminal is left until the next tick.
-        if for_terminal { Ok(()) } else { self.resume() }
-    }
-
-    /// Nothing was watched while fence was stopped, so that comes first.
-    fn resume(&mut self) -> Result<(), Failure> {
-        self.enforce_limits()?;
-        self.stopping = false;
-        self.offer_terminal();
-        self.signal_job(libc::SIGCONT);
-        Ok(())
-    }
-
-    fn offer_terminal(&mut self) {
-        if self.terminal.as_mut().is_some_and(Terminal::take_if_wanted) {
-            self.tell(&ToInit::Foreground);
-            self.signal_job(libc::SIGCONT);
-        }
-    }
-
-    fn signal_job(&self, signal: i32) {
-        let group = true;
-        self.tell(&ToInit::Signal { signal, group });
-    }
-
-    /// If init has gone, the loop hears of it next.
-    fn tell(&self, request: &ToInit) {
-        let _ = self.init.send(request);
     }
 }
 

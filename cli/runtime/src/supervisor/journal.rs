@@ -3,10 +3,11 @@
 
 use std::collections::BTreeSet;
 use std::path::PathBuf;
-use std::sync::{Arc, Mutex};
+use std::sync::{Arc, Mutex, OnceLock};
 
 use fence_protocol::Request;
 
+use crate::console::Console;
 use crate::messages::{self, Message};
 use crate::netd::Requests;
 use crate::state::unshown::Unshown;
@@ -21,6 +22,8 @@ pub struct Journal {
     unshown: Unshown,
     printer: Worker,
     disk: Worker,
+    /// Takes stderr's place once the run has left its caller.
+    console: OnceLock<Arc<Console>>,
     state: Mutex<State>,
 }
 
@@ -46,6 +49,7 @@ impl Journal {
             unshown: Unshown::of(run),
             printer: Worker::default(),
             disk: Worker::default(),
+            console: OnceLock::new(),
             state: Mutex::new(State {
                 netd: Some(netd),
                 ..State::default()
@@ -80,7 +84,7 @@ impl Journal {
         }
     }
 
-    fn take(self: &Arc<Self>, message: Message) {
+    pub fn take(self: &Arc<Self>, message: Message) {
         if let Message::Warning(text) = &message {
             self.record(text);
             self.change_unshown(|all| {
@@ -90,7 +94,7 @@ impl Journal {
             });
         }
         let mut state = lock(&self.state);
-        if state.holding {
+        if state.holding && !matches!(message, Message::Alert(_)) {
             return state.held.push(message);
         }
         drop(state);
@@ -100,7 +104,10 @@ impl Journal {
     fn print(self: &Arc<Self>, message: Message) {
         let journal = self.clone();
         self.printer.run(move || {
-            if let (true, Message::Warning(text)) = (messages::write(&message), &message) {
+            // Nobody may ever read that, so a warning there is still to be shown.
+            if let Some(console) = journal.console.get() {
+                console.say(&message);
+            } else if let (true, Message::Warning(text)) = (messages::write(&message), &message) {
                 journal.change_unshown(|all| all.retain(|it| it != text));
             }
         });
@@ -113,6 +120,10 @@ impl Journal {
             let warnings = lock(&journal.state).unshown.clone();
             journal.unshown.save(warnings);
         });
+    }
+
+    pub fn print_to(&self, console: Arc<Console>) {
+        let _ = self.console.set(console);
     }
 
     /// While this is on, messages are kept for `finish`: they would spoil a full-screen program.
@@ -138,8 +149,9 @@ impl Journal {
         }
     }
 
-    /// Prints what was held, with the warnings last and each once, and hands back to `output`.
-    pub fn finish(self: Arc<Self>) {
+    /// Prints what was held, with the warnings last and each once, and waits until all is written.
+    pub fn release(self: &Arc<Self>) {
+        self.hold(false);
         let held = std::mem::take(&mut lock(&self.state).held);
         let (mut warnings, notes): (Vec<_>, Vec<_>) =
             (held.into_iter()).partition(|it| matches!(it, Message::Warning(_)));
@@ -148,6 +160,11 @@ impl Journal {
         (notes.into_iter().chain(warnings)).for_each(|it| self.print(it));
         self.printer.wait();
         self.disk.wait();
+    }
+
+    /// Hands back to `messages`.
+    pub fn finish(self: Arc<Self>) {
+        self.release();
         messages::divert(None);
     }
 }

@@ -1,15 +1,18 @@
 //! The one order in which every run starts, is watched and ends. `supervise` is the place to begin
 //! reading. What differs from one way of running to another is behind the `Backend` trait.
 
+mod clients;
 mod command;
+mod detach;
+mod end;
 mod journal;
 mod log_file;
 mod netd_setup;
+mod notify;
 mod stop;
 mod summary;
 
 use std::os::fd::AsFd;
-use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
@@ -19,40 +22,39 @@ use fence_protocol::channel::retry;
 use fence_protocol::{Context, Request, exit};
 use nix::poll::{PollFd, PollFlags, poll};
 
+use self::clients::{Clients, Offer};
 use self::command::Command;
+use self::detach::{Caller, Forked};
+pub use self::end::Finished;
+use self::end::{Ended, Signs, Voice, blame_netd, code_of};
 use self::journal::Journal;
 use self::netd_setup::Network;
+use self::notify::Notifier;
 pub use self::stop::stop;
 use crate::backend::{self, Backend, Blueprint};
+use crate::console::Console;
 use crate::messages;
-use crate::state::{Attachment, Run, event_log};
-use crate::sys::signals::Interrupt;
+use crate::state::{self, Attachment, Run, event_log};
+use crate::stdio::{Step, TICK_MS};
 use crate::workspace::Layout;
-
-/// How often we look for what wakes nobody: a new resolver, or `fg` on a running job.
-const TICK_MS: u16 = 250;
-
-/// A run that has ended, however that was.
-pub struct Finished {
-    /// The directory with its record and its event log.
-    pub dir: PathBuf,
-    pub outcome: Result<u8, Failure>,
-    interrupt: Option<Interrupt>,
-}
-
-impl Finished {
-    /// The last thing that fence does, since it may end the process.
-    pub fn exit(self) -> Result<u8, Failure> {
-        if let Some(interrupt) = self.interrupt {
-            interrupt.pass_on();
-        }
-        self.outcome
-    }
-}
 
 /// Runs a command in a new sandbox. Once a process: the run takes over stdin and stdout.
 pub fn run(spec: &RunSpec) -> Result<Finished, Failure> {
-    supervise(spec, None, |run| backend::open(spec, run))
+    supervise(spec, None, None, |run| backend::open(spec, run))
+}
+
+/// As `run`, in a process of its own. Returns the run's id once the command has started, or else the
+/// exit code of a start that failed and has said why.
+pub fn run_detached(spec: &RunSpec) -> Result<Result<String, u8>, Failure> {
+    let caller = match detach::fork()? {
+        Forked::Caller(started) => return Ok(started),
+        Forked::Supervisor(caller) => caller,
+    };
+    let finished = supervise(spec, None, Some(caller), |run| backend::open(spec, run));
+    let outcome = finished
+        .and_then(Finished::exit)
+        .inspect_err(|it| messages::say(it));
+    std::process::exit(code_of(&outcome).into())
 }
 
 /// Enforces the policy in a network namespace that exists already.
@@ -62,22 +64,32 @@ pub fn attach<'a>(
     site: impl backend::attached::Site<'a> + 'a,
 ) -> Result<Finished, Failure> {
     let attachment = Some(site.attachment());
-    supervise(spec, attachment, |_| {
+    supervise(spec, attachment, None, |_| {
         Ok((backend::attached::open(spec, site)?, Layout::default()))
     })
 }
 
-/// `open` gives the backend, and the files that the sandbox is to see.
+/// `open` gives the backend, and the files that the sandbox is to see. With a `caller`, the run is
+/// to be detached from it.
 fn supervise<'a>(
     spec: &RunSpec,
     attachment: Option<Attachment>,
+    caller: Option<Caller>,
     open: impl FnOnce(&Run) -> Result<(Box<dyn Backend + 'a>, Layout), Failure>,
 ) -> Result<Finished, Failure> {
     let ignored_signals = crate::sys::signals::ignored();
-    let run = Run::begin(spec, attachment)?;
+    let run = Run::begin(spec, attachment, caller.is_some())?;
+    #[cfg(target_os = "linux")]
+    if caller.is_some() {
+        // First, so that all of the run's processes start where it is to live.
+        crate::limits::outlive_logout(&run.id)
+            .iter()
+            .for_each(messages::warn);
+    }
     // netd starts before the sandbox, so that it gets ready while that is made.
     let prepared = open(&run).and_then(|(backend, mut layout)| {
         let network = Network::start(spec, &run, backend.as_ref(), &mut layout)?;
+        let console = caller.as_ref().map(|_| Console::create(&run.dir));
         Ok(Supervisor {
             spec,
             run: &run,
@@ -85,31 +97,24 @@ fn supervise<'a>(
             layout,
             network,
             command: None,
-            journal: None,
+            console: console.transpose().map_err(state::cannot_write(&run.dir))?,
+            caller,
+            clients: None,
+            voice: None,
         })
     });
-    let (outcome, interrupt, journal) = match prepared {
+    let ended = match prepared {
         Err(failure) => {
             let warnings = messages::divert(None).into_iter().map(|(text, _)| text);
             event_log::add_missing_warnings(&run.dir, warnings.collect());
-            (Err(failure), None, None)
+            Ended::early(failure)
         }
         Ok(mut supervisor) => {
             let outcome = (supervisor.start(ignored_signals)).and_then(|()| supervisor.watch());
-            let journal = supervisor.journal();
-            let (outcome, interrupt) = supervisor.finish(outcome, &journal);
-            (outcome, interrupt, Some(journal))
+            supervisor.finish(outcome)
         }
     };
-    let dir = run.dir.clone();
-    run.finish(code_of(&outcome));
-    // Last, since stderr may be blocked.
-    journal.into_iter().for_each(Journal::finish);
-    Ok(Finished {
-        dir,
-        outcome,
-        interrupt,
-    })
+    Ok(ended.record(run))
 }
 
 struct Supervisor<'a, 'r> {
@@ -120,7 +125,12 @@ struct Supervisor<'a, 'r> {
     network: Network,
     /// There is none when fence is attached to something that was running already.
     command: Option<Command>,
-    journal: Option<Arc<Journal>>,
+    /// A detached run has one.
+    console: Option<Arc<Console>>,
+    /// A detached run's, until its command has started.
+    caller: Option<Caller>,
+    clients: Option<Clients>,
+    voice: Option<Voice>,
 }
 
 impl Supervisor<'_, '_> {
@@ -148,16 +158,26 @@ impl Supervisor<'_, '_> {
         if let Some(mut started) = started {
             warnings.splice(0..0, std::mem::take(&mut started.warnings));
             warnings.extend((spec.network.publish.iter()).filter_map(|it| it.warning()));
-            let command = Command::set_up(started, spec, &self.layout, ignored_signals);
-            self.command = Some(command?);
+            let console = self.console.as_ref();
+            let command = Command::set_up(started, spec, &self.layout, ignored_signals, console)?;
+            let init = self.command.insert(command).job.init.try_clone();
+            let clients = init.and_then(|init| self.listen(init));
+            self.clients = Some(clients.map_err(state::cannot_write(&run.scratch))?);
         }
         messages::debug("the network rules are in place");
         self.backend.before_command()?;
 
-        let journal = self.journal();
+        let journal = self.voice().journal;
         if !spec.quiet {
             let (backend, through) = (self.backend.describe(run), &self.network.proxy_note);
             messages::say(format_args!("{backend}, {}{through}", spec.policy_summary));
+            for it in &self.network.published {
+                messages::say(format_args!(
+                    "the sandbox's port {} is at {}",
+                    it.port,
+                    it.url()
+                ));
+            }
         }
         warnings.iter().for_each(messages::warn);
         if let Some(command) = &mut self.command {
@@ -170,14 +190,15 @@ impl Supervisor<'_, '_> {
 
     /// Returns once the run is to end. Nothing here may wait for a terminal, a pipe or a log.
     fn watch(&mut self) -> Result<u8, Failure> {
-        let journal = self.journal();
+        let journal = self.voice().journal;
         let mut ticked = Instant::now();
         loop {
             let own = [self.network.netd.channel.as_fd()];
             let own = own.into_iter().chain(self.backend.descriptors());
+            let own = own.chain(self.clients.iter().map(AsFd::as_fd));
             let mut watched = Vec::from_iter(own.map(|fd| PollFd::new(fd, PollFlags::POLLIN)));
             let first_of_command = watched.len();
-            watched.extend(self.command.iter().flat_map(Command::watched));
+            watched.extend(self.command.iter().flat_map(|it| it.job.watched()));
             retry(|| poll(&mut watched, TICK_MS))
                 .context("waiting for the command")
                 .map_err(Failure::other)?;
@@ -185,7 +206,11 @@ impl Supervisor<'_, '_> {
             let is_due = ticked.elapsed() >= Duration::from_millis(TICK_MS.into());
 
             if is_due || ready[0] {
-                journal.hold(self.command.as_ref().is_some_and(Command::is_full_screen));
+                journal.hold(
+                    self.command
+                        .as_ref()
+                        .is_some_and(|it| it.job.is_full_screen()),
+                );
             }
             if (is_due || ready[1..first_of_command].contains(&true)) && !self.backend.check()? {
                 return Ok(0);
@@ -195,10 +220,18 @@ impl Supervisor<'_, '_> {
                     "netd, which serves the network, has ended",
                 ));
             }
-            if let Some(command) = &mut self.command
-                && let Some(code) = command.step(&ready[first_of_command..], is_due)?
+            if let Some(clients) = self
+                .clients
+                .as_ref()
+                .filter(|_| ready[first_of_command - 1])
             {
-                return Ok(code);
+                clients.accept();
+            }
+            let step = |it: &mut Command| it.step(&ready[first_of_command..], is_due);
+            match self.command.as_mut().map(step).transpose()? {
+                Some(Step::Exited(code)) => return Ok(code),
+                Some(Step::Started) => self.leave_caller(&journal)?,
+                _ => {}
             }
             if is_due {
                 ticked = Instant::now();
@@ -215,25 +248,37 @@ impl Supervisor<'_, '_> {
 
     /// Kills the sandbox before anything else, so that netd, the streams and the watch on its files
     /// see all that it did, and so that nothing which blocks can keep it alive.
-    fn finish(
-        mut self,
-        mut outcome: Result<u8, Failure>,
-        journal: &Journal,
-    ) -> (Result<u8, Failure>, Option<Interrupt>) {
+    fn finish(mut self, mut outcome: Result<u8, Failure>) -> Ended {
         self.command.iter().for_each(Command::kill);
         self.backend.kill();
 
+        let voice = self.voice();
+        let journal = &voice.journal;
         journal.hold(true);
+        self.clients = None;
         if let (Err(failure), Some(_)) = (&outcome, &self.command) {
             journal.record(&failure.to_string());
         }
-        let interrupt = self.command.as_mut().and_then(Command::release_terminal);
+        let interrupt = self
+            .command
+            .as_mut()
+            .and_then(|it| it.job.release_terminal());
         let has_command = self.command.is_some();
-        (self.backend).clean_up(self.command.as_ref().is_some_and(|it| it.out_of_memory));
+        let exit = self.command.as_ref().and_then(|it| it.job.exit);
+        let signs = Signs {
+            oom_killed: self
+                .backend
+                .clean_up(exit.is_some_and(|it| it.out_of_memory)),
+            timed_out: self.command.as_ref().is_some_and(|it| it.timed_out),
+            was_stopped: self.run.was_asked_to_stop(),
+            has_exited: exit.is_some(),
+            signal: exit.and_then(|it| it.signal),
+        };
         messages::debug("the sandbox has ended");
         if let Some(command) = self.command {
             outcome = command.finish().and(outcome);
         }
+        self.console.iter().for_each(|it| it.finish());
 
         let Network { mut netd, log, .. } = self.network;
         let refused = netd.sum_up();
@@ -248,41 +293,44 @@ impl Supervisor<'_, '_> {
         }
         drop(self.backend);
         journal.complete_log(netd_failure.is_some());
-        (blame_netd(outcome, netd_failure, has_command), interrupt)
+        Ended {
+            outcome: blame_netd(outcome, netd_failure, has_command),
+            signs,
+            interrupt,
+            is_alone: self.console.is_some() && self.caller.is_none(),
+            voice: Some(voice),
+        }
+    }
+
+    fn listen(&self, init: backend::Init) -> std::io::Result<Clients> {
+        let netd = &self.network.netd;
+        let offer = Offer {
+            sandbox: netd.is_local().then(|| (init, netd.requests.clone())),
+            console: self.console.clone(),
+            record: self.run.record.clone(),
+            publishing: Default::default(),
+        };
+        Clients::listen(&self.run.scratch, offer)
+    }
+
+    fn leave_caller(&mut self, journal: &Journal) -> Result<(), Failure> {
+        let (Some(caller), Some(console)) = (self.caller.take(), &self.console) else {
+            return Ok(());
+        };
+        journal.print_to(console.clone());
+        caller.leave(&self.run.id).map_err(Failure::other)
     }
 
     /// It starts threads, so it is not made before it is needed.
-    fn journal(&mut self) -> Arc<Journal> {
-        let start = || Journal::start(self.run, self.network.netd.requests.clone());
-        self.journal.get_or_insert_with(start).clone()
+    fn voice(&mut self) -> Voice {
+        let netd = &mut self.network.netd;
+        let start = || {
+            let journal = Journal::start(self.run, netd.requests.clone());
+            let notifier = Notifier::new(self.spec, self.run.record.clone(), journal.clone());
+            let alerted = notifier.clone();
+            netd.on_alert = Box::new(move |report| alerted.alert(report));
+            Voice { journal, notifier }
+        };
+        self.voice.get_or_insert_with(start).clone()
     }
-}
-
-/// netd reports no failure that another process caused, so one that it reports is the first.
-fn blame_netd(
-    outcome: Result<u8, Failure>,
-    netd_failure: Option<String>,
-    has_command: bool,
-) -> Result<u8, Failure> {
-    match (outcome, netd_failure) {
-        (Err(failure), Some(cause)) if failure.code == exit::NOT_ENFORCED => {
-            Err(Failure::not_enforced(match has_command {
-                true => {
-                    format!("{cause}\nthe policy could not be enforced, so the command was stopped")
-                }
-                false => cause,
-            }))
-        }
-        // The command's own code would vouch for its output, the log and `--fail-on-deny`.
-        (Ok(code), Some(cause)) => Err(Failure::other(format_args!(
-            "{cause}\nthe run ended with {code}, but its output or its log may be incomplete"
-        ))),
-        (outcome, _) => outcome,
-    }
-}
-
-fn code_of(outcome: &Result<u8, Failure>) -> u8 {
-    outcome
-        .as_ref()
-        .map_or_else(|failure| failure.code, |code| *code)
 }

@@ -2,10 +2,11 @@
 
 use std::io;
 use std::os::fd::{AsFd, OwnedFd};
+use std::process::Stdio;
 
 use fence_config::failure::Failure;
 use fence_config::paths::shown;
-use fence_config::spec::RunSpec;
+use fence_config::spec::{Publish, RunSpec};
 use fence_core::policy::Net;
 use fence_protocol::{Attached, Context, Inspection, Request, Setup, control};
 
@@ -26,6 +27,7 @@ pub struct Network {
     pub resolv_conf: String,
     /// Words about the proxy, for the start line.
     pub proxy_note: String,
+    pub published: Vec<Publish>,
     unsent: Option<Unsent>,
 }
 
@@ -54,7 +56,16 @@ impl Network {
         let proxy_note = notes.collect();
         // In a namespace that has a link, the engine publishes the ports.
         let publish = place.attached.map_or(&settings.publish[..], |_| &[]);
-        let (published, listeners) = network::listen(publish)?.into_iter().unzip();
+        let (mut bound, mut published, mut listeners) = (Vec::new(), Vec::new(), Vec::new());
+        for &wanted in publish {
+            let (publish, sockets) = network::listen(wanted, bound.len())?;
+            bound.push(publish);
+            published.extend(sockets.iter().map(|_| publish.port));
+            listeners.extend(sockets);
+        }
+        if !bound.is_empty() {
+            (run.record).update(|it| it.published.extend(bound.iter().map(|&it| it.into())));
+        }
 
         let mut open_own = || {
             let (mount, status_dir) = inside::prepare(&run.scratch)?;
@@ -94,13 +105,19 @@ impl Network {
                 .concat(),
             }),
         };
-        let netd = place.remote.as_ref().map_or_else(Netd::spawn, Netd::remote);
+        let netd = match &place.remote {
+            Some(remote) => Netd::remote(remote),
+            // Whoever reads the caller's stderr would wait for the whole run.
+            None if run.record.get().detached => Netd::spawn(Stdio::null()),
+            None => Netd::spawn(Stdio::inherit()),
+        };
         Ok(Self {
             netd: netd.map_err(cannot_start)?,
             log,
             resolver: place.resolver,
             resolv_conf: place.resolv_conf,
             proxy_note,
+            published: bound,
             unsent: Some(Unsent {
                 attached: place.attached,
                 setup,

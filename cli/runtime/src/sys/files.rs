@@ -3,7 +3,7 @@
 use std::fs::{self, File, Permissions};
 use std::io::{self, Write};
 use std::os::unix::fs::PermissionsExt;
-use std::os::unix::net::UnixListener;
+use std::os::unix::net::{UnixListener, UnixStream};
 use std::path::Path;
 
 pub use fence_config::paths::make_private_dir;
@@ -33,6 +33,10 @@ pub fn listen(dir: &Path, name: &str) -> io::Result<UnixListener> {
     let held = File::open(dir)?;
     let listener = UnixListener::bind(fence_protocol::held::path(&held).join(name))?;
     set_mode(dir.join(name), 0o666).map(|()| listener)
+}
+
+pub fn connect(dir: &Path, name: &str) -> io::Result<UnixStream> {
+    UnixStream::connect(fence_protocol::held::path(&File::open(dir)?).join(name))
 }
 
 /// In lower-case hexadecimal.

@@ -9,6 +9,7 @@ use fence_config::spec::Publish;
 use fence_core::policy::LOCALHOST;
 
 const MAX_PUBLISHED: usize = 64;
+const RETRIES: usize = 8;
 
 /// Where systems keep their roots.
 pub const ROOT_FILES: [&str; 6] = [
@@ -25,36 +26,47 @@ pub fn host_roots() -> Vec<u8> {
     found.unwrap_or_default()
 }
 
-/// The listeners, each with the sandbox's port that it leads to.
-pub fn listen(all: &[Publish]) -> Result<Vec<(u16, OwnedFd)>, Failure> {
-    if all.len() > MAX_PUBLISHED {
+/// `earlier` counts the ports that the run has published. The result has the host's port in place of 0.
+pub fn listen(publish: Publish, earlier: usize) -> Result<(Publish, Vec<OwnedFd>), Failure> {
+    if earlier >= MAX_PUBLISHED {
         return Err(Failure::config(format_args!(
             "a run publishes at most {MAX_PUBLISHED} ports"
         )));
     }
+    // The port that the kernel chooses for IPv4 may be taken for IPv6.
+    let retries = if publish.host_port == 0 { RETRIES } else { 0 };
+    (0..retries).fold(bind(publish), |bound, _| bound.or_else(|_| bind(publish)))
+}
+
+fn bind(mut publish: Publish) -> Result<(Publish, Vec<OwnedFd>), Failure> {
     let mut listeners = Vec::new();
-    for publish in all {
-        for addr in publish.addr.map_or(LOCALHOST.into(), |addr| vec![addr]) {
-            let at = SocketAddr::new(addr, publish.host_port);
-            match TcpListener::bind(at).and_then(|it| it.set_nonblocking(true).map(|()| it)) {
-                Ok(listener) => listeners.push((publish.port, listener.into())),
-                // The host has no IPv6. A clash there counts, since browsers try it first.
-                Err(error)
-                    if publish.addr.is_none()
-                        && addr.is_ipv6()
-                        && error.kind() != ErrorKind::AddrInUse => {}
-                Err(error) => return Err(cannot_listen(publish, at, &error)),
+    for addr in publish.addr.map_or(LOCALHOST.into(), |addr| vec![addr]) {
+        let at = SocketAddr::new(addr, publish.host_port);
+        let bound = TcpListener::bind(at).and_then(|listener| {
+            listener.set_nonblocking(true)?;
+            Ok((listener.local_addr()?.port(), listener))
+        });
+        match bound {
+            Ok((port, listener)) => {
+                publish.host_port = port;
+                listeners.push(listener.into());
             }
+            // The host has no IPv6. A clash there counts, since browsers try it first.
+            Err(error)
+                if publish.addr.is_none()
+                    && addr.is_ipv6()
+                    && error.kind() != ErrorKind::AddrInUse => {}
+            Err(error) => return Err(cannot_listen(&publish, at, &error)),
         }
     }
-    Ok(listeners)
+    Ok((publish, listeners))
 }
 
 fn cannot_listen(publish: &Publish, at: SocketAddr, error: &io::Error) -> Failure {
     let fix = match error.kind() {
         ErrorKind::AddrNotAvailable => "name an address of this host".to_owned(),
         _ => format!(
-            "choose another port of the host's, as in --publish HOSTPORT:{}",
+            "choose another port of the host's, as in HOSTPORT:{0}, or write 0:{0} for any that is free",
             publish.port
         ),
     };

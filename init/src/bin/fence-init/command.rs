@@ -7,12 +7,14 @@ use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::os::unix::process::CommandExt;
 use std::process;
 
-use fence_protocol::handover::{Spec, Stream};
+use fence_protocol::handover::{FromInit, Spec, Stream, ToInit};
 use fence_protocol::{Context, StepError, exit};
 use nix::fcntl::{OFlag, open};
 use nix::sys::signal::SigSet;
 use nix::sys::stat::{Mode, umask};
 use nix::unistd::{self, Pid};
+
+use crate::supervise::Cli;
 
 /// Why init gave up, as the exit code that the caller should see.
 pub struct Failure {
@@ -29,6 +31,10 @@ impl From<StepError> for Failure {
     }
 }
 
+pub fn out_of_order() -> Failure {
+    StepError::from("init got a start-up message out of order").into()
+}
+
 pub struct Streams {
     standard: Vec<OwnedFd>,
     terminal: Option<OwnedFd>,
@@ -39,8 +45,24 @@ impl Streams {
         self.standard[2].as_fd()
     }
 
+    /// Opens them, and waits for the word to start. Also returns whether the command is to start in
+    /// its terminal's foreground.
+    pub fn offer(
+        cli: &Cli,
+        kinds: [Stream; 3],
+        passed: impl Iterator<Item = OwnedFd>,
+    ) -> Result<(Self, bool), Failure> {
+        let (streams, master) = Self::open(kinds, passed)?;
+        let master = Vec::from_iter(master.iter().map(OwnedFd::as_fd));
+        (cli.send_with(&FromInit::Ready, &master)).context("reporting to fence")?;
+        match cli.recv().context("waiting for the start")? {
+            ToInit::Start { foreground } => Ok((streams, foreground)),
+            _ => Err(out_of_order()),
+        }
+    }
+
     /// Also returns the master side of the terminal, if any stream is one.
-    pub fn open(
+    fn open(
         kinds: [Stream; 3],
         mut passed: impl Iterator<Item = OwnedFd>,
     ) -> Result<(Self, Option<OwnedFd>), StepError> {
@@ -84,7 +106,12 @@ pub struct Command {
     pub terminal: Option<OwnedFd>,
 }
 
-pub fn start(spec: Spec, streams: Streams, foreground: bool) -> Result<Command, Failure> {
+pub fn start(
+    cli: &Cli,
+    spec: &Spec,
+    streams: Streams,
+    foreground: bool,
+) -> Result<Command, Failure> {
     let Streams { standard, terminal } = streams;
     let [stdin, stdout, stderr] =
         <[OwnedFd; 3]>::try_from(standard).expect("there are three streams");
@@ -102,7 +129,7 @@ pub fn start(spec: Spec, streams: Streams, foreground: bool) -> Result<Command, 
     command
         .args(args)
         .env_clear()
-        .envs(spec.env)
+        .envs(spec.env.clone())
         .process_group(0);
     command.stdin(stdin).stdout(stdout).stderr(stderr);
     let claim = terminal
@@ -111,8 +138,8 @@ pub fn start(spec: Spec, streams: Streams, foreground: bool) -> Result<Command, 
         .map(OwnedFd::try_clone)
         .transpose();
     let claim = claim.context("sharing the terminal")?;
-    let ignored = spec.ignored_signals;
-    // SAFETY: init has a single thread, so the child may do anything before exec.
+    let ignored = spec.ignored_signals.clone();
+    // SAFETY: this process has a single thread, so the child may do anything before exec.
     unsafe { command.pre_exec(move || prepare(claim.as_ref().map(OwnedFd::as_fd), &ignored)) };
 
     let child = command.spawn().map_err(|error| {
@@ -125,6 +152,8 @@ pub fn start(spec: Spec, streams: Streams, foreground: bool) -> Result<Command, 
             message: format!("{}: {cause}", program.to_string_lossy().escape_debug()),
         }
     })?;
+    // If the cli has gone, the wait for the command finds that.
+    let _ = cli.send(&FromInit::Started);
     Ok(Command {
         pid: Pid::from_raw(child.id() as i32),
         terminal,

@@ -1,6 +1,8 @@
 //! The sandbox's first process. It is static, so it runs in any image.
 
 mod command;
+mod descriptors;
+mod exec;
 mod image;
 mod opener;
 mod owner;
@@ -18,11 +20,12 @@ use std::process::ExitCode;
 
 use fence_init::sockets::Sockets;
 use fence_init::{network, nfnetlink};
-use fence_protocol::handover::{self, FromInit, FromNetd, Spec, ToInit, ToNetd};
+use fence_protocol::handover::{self, FromNetd, Spec, ToInit, ToNetd};
 use fence_protocol::{Context, StepError, exit};
 
-use crate::command::{Failure, Streams};
-use crate::supervise::{Cli, Netd};
+use crate::command::{Failure, Streams, out_of_order};
+use crate::opener::Opener;
+use crate::supervise::{Cli, Ended, Netd, Sandbox};
 
 fn main() -> ExitCode {
     // Any other process is this binary as the sandbox's `fence` command.
@@ -36,23 +39,8 @@ fn main() -> ExitCode {
             return exit::NOT_ENFORCED.into();
         }
     };
-    let (code, report) = match run(&cli) {
-        Ok((code, signal)) => {
-            let out_of_memory = fence_init::memory::ran_out();
-            (
-                code,
-                FromInit::Exited {
-                    code,
-                    signal,
-                    out_of_memory,
-                },
-            )
-        }
-        Err(Failure { code, message }) => (code, FromInit::Failed { code, message }),
-    };
-    let _ = cli.send(&report);
     // The kernel kills every other process in the namespace when this one ends.
-    code.into()
+    supervise::report(&cli, run(&cli)).into()
 }
 
 fn connect() -> std::io::Result<Cli> {
@@ -64,8 +52,7 @@ fn connect() -> std::io::Result<Cli> {
     UnixStream::connect(own.with_file_name(handover::SOCKET_NAME)).map(Cli::new)
 }
 
-/// Returns the command's exit code, and the signal that ended it.
-fn run(cli: &Cli) -> Result<(u8, Option<i32>), Failure> {
+fn run(cli: &Cli) -> Result<Ended, Failure> {
     // First, since secrets are about to arrive.
     privilege::hide()?;
     let (ToInit::Spec(spec), passed) = cli.recv_with().context("waiting for the command")? else {
@@ -78,6 +65,7 @@ fn run(cli: &Cli) -> Result<(u8, Option<i32>), Failure> {
     let ipv6 = network::configure(&spec.network)?;
     let mut channels = set_up_firewall(&netd, &spec, ipv6)?.into_iter();
     let lookups = channels.next().ok_or_else(out_of_order)?;
+    let opener = Opener::new(channels.next().ok_or_else(out_of_order)?);
     if let Some(setup) = &spec.image {
         image::adjust(setup, spec.uid, spec.gid)?;
     }
@@ -86,22 +74,25 @@ fn run(cli: &Cli) -> Result<(u8, Option<i32>), Failure> {
     privilege::confine(&spec)?;
 
     // After the change of user, so that the terminal is the command's own.
-    let (streams, master) = Streams::open(spec.streams, passed)?;
-    let master: Vec<_> = master.iter().map(OwnedFd::as_fd).collect();
-    cli.send_with(&FromInit::Ready, &master)
-        .context("reporting to fence")?;
-    let ToInit::Start { foreground } = cli.recv().context("waiting for the start")? else {
-        return Err(out_of_order());
-    };
+    let (streams, foreground) = Streams::offer(cli, spec.streams, passed)?;
 
     // Before the command exists, so that no signal of its own or for it is missed.
     let signals = supervise::take_signals()?;
     let stderr = process_lookup::identity(streams.stderr());
-    let command = command::start(*spec, streams, foreground)?;
+    let command = command::start(cli, &spec, streams, foreground)?;
     // Only now, since starting the command forks.
-    channels.try_for_each(opener::start)?;
     process_lookup::start(lookups, stderr);
-    Ok(supervise::until_exit(&command, &signals, cli, &netd)?)
+    let sandbox = Sandbox {
+        spec: &spec,
+        netd,
+        opener,
+    };
+    Ok(supervise::until_exit(
+        &command,
+        &signals,
+        cli,
+        Some(&sandbox),
+    )?)
 }
 
 /// Hands netd its sockets and does as it says, until it says that the network rules are in place.
@@ -124,8 +115,4 @@ fn set_up_firewall(netd: &Netd, spec: &Spec, ipv6: bool) -> Result<Vec<OwnedFd>,
         };
         sent.context("answering netd")?;
     }
-}
-
-fn out_of_order() -> Failure {
-    StepError::from("init got a start-up message out of order").into()
 }

@@ -1,24 +1,18 @@
 //! Opens sockets inside the sandbox for netd, which connects them to a published port.
 
 use std::io;
-use std::os::fd::{AsFd, OwnedFd};
+use std::os::fd::AsFd;
 
 use fence_protocol::channel::Channel;
 use fence_protocol::process_lookup::SocketWanted;
-use fence_protocol::{Context, StepError};
 use socket2::{Domain, Socket, Type};
 
-pub fn start(connection: OwnedFd) -> Result<(), StepError> {
-    let netd = Channel::<(), SocketWanted>::new(connection);
-    let serve = move || {
-        while let Ok(wanted) = netd.recv() {
-            let socket = open(&wanted).ok();
-            let passed: Vec<_> = socket.iter().map(Socket::as_fd).collect();
-            let _ = netd.send_with(&(), &passed);
-        }
-    };
-    let thread = std::thread::Builder::new().spawn(serve);
-    thread.map(drop).context("serving the published ports")
+pub type Opener = Channel<(), SocketWanted>;
+
+/// netd asks for one at a time, so this never waits. It fails once netd has gone.
+pub fn answer(netd: &Opener) -> io::Result<()> {
+    let socket = open(&netd.recv()?).ok();
+    netd.send_with(&(), &Vec::from_iter(socket.iter().map(Socket::as_fd)))
 }
 
 fn open(wanted: &SocketWanted) -> io::Result<Socket> {

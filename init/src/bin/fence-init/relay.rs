@@ -5,7 +5,7 @@
 //! signal or trace. It takes elements for sets named in advance, never raw
 //! batches, so a subverted netd gains no other hold on netfilter through it.
 
-use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd, RawFd};
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
 
 use fence_init::capabilities::CapabilitySet;
 use fence_init::nfnetlink::{Rejected, transact};
@@ -15,7 +15,7 @@ use fence_protocol::handover::SetEdit;
 use fence_protocol::{Context, StepError};
 use nix::unistd::{ForkResult, fork};
 
-use crate::{privilege, seccomp};
+use crate::{descriptors, privilege, seccomp};
 
 const UID: u32 = 65533;
 
@@ -33,7 +33,7 @@ pub fn start(
     if let ForkResult::Parent { .. } = unsafe { fork() }.context("starting the set relay")? {
         return Ok(theirs);
     }
-    close_all_but([nftables.as_raw_fd(), netd.as_fd().as_raw_fd()]);
+    descriptors::close_all_but(&mut [nftables.as_raw_fd(), netd.as_fd().as_raw_fd()]);
     let uid = if command_uid == UID { UID - 1 } else { UID };
     if privilege::drop_to(uid, uid, CapabilitySet::NET_ADMIN)
         .and_then(|()| seccomp::install())
@@ -47,17 +47,4 @@ pub fn start(
     }
     // SAFETY: ends the child without running init's destructors on closed descriptors.
     unsafe { libc::_exit(0) }
-}
-
-/// A copy of init's connections would hide their end from the other side.
-fn close_all_but(mut keep: [RawFd; 2]) {
-    keep.sort_unstable();
-    for (first, last) in [
-        (0, keep[0] - 1),
-        (keep[0] + 1, keep[1] - 1),
-        (keep[1] + 1, RawFd::MAX),
-    ] {
-        // SAFETY: the owners of these descriptors are never used or dropped again.
-        unsafe { libc::syscall(libc::SYS_close_range, first, last, 0) };
-    }
 }

@@ -3,7 +3,7 @@
 use std::os::fd::AsFd;
 
 use fence_protocol::channel::{Channel, retry};
-use fence_protocol::handover::{FromInit, FromNetd, ToInit, ToNetd};
+use fence_protocol::handover::{FromInit, FromNetd, Spec, ToInit, ToNetd};
 use fence_protocol::{Context, StepError, exit};
 use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
 use nix::sys::signal::SigSet;
@@ -11,7 +11,9 @@ use nix::sys::signalfd::{SfdFlags, SignalFd};
 use nix::unistd::{self, Pid};
 use rustix::process::{WaitOptions, wait};
 
-use crate::command::Command;
+use crate::command::{Command, Failure};
+use crate::exec;
+use crate::opener::{self, Opener};
 
 pub type Cli = Channel<FromInit, ToInit>;
 pub type Netd = Channel<ToNetd, FromNetd>;
@@ -22,23 +24,63 @@ pub fn take_signals() -> Result<SignalFd, StepError> {
     SignalFd::with_flags(&all, SfdFlags::SFD_CLOEXEC).context("watching signals")
 }
 
+/// The command's exit code, and the signal that ended it.
+pub type Ended = (u8, Option<i32>);
+
+/// What init itself serves beside its command, and the leader of an `exec` does not.
+pub struct Sandbox<'a> {
+    pub spec: &'a Spec,
+    pub netd: Netd,
+    pub opener: Opener,
+}
+
+/// Tells the cli how it went, and returns the exit code.
+pub fn report(cli: &Cli, outcome: Result<Ended, Failure>) -> u8 {
+    let (code, report) = match outcome {
+        Ok((code, signal)) => {
+            let out_of_memory = fence_init::memory::ran_out();
+            let report = FromInit::Exited {
+                code,
+                signal,
+                out_of_memory,
+            };
+            (code, report)
+        }
+        Err(Failure { code, message }) => (code, FromInit::Failed { code, message }),
+    };
+    let _ = cli.send(&report);
+    code
+}
+
 pub fn until_exit(
     command: &Command,
     signals: &SignalFd,
     cli: &Cli,
-    netd: &Netd,
-) -> Result<(u8, Option<i32>), StepError> {
+    sandbox: Option<&Sandbox<'_>>,
+) -> Result<Ended, StepError> {
     loop {
-        let mut watched = [netd.as_fd(), cli.as_fd(), signals.as_fd()]
-            .map(|fd| PollFd::new(fd, PollFlags::POLLIN));
+        let of_netd = sandbox
+            .iter()
+            .flat_map(|it| [it.netd.as_fd(), it.opener.as_fd()]);
+        let all = [cli.as_fd(), signals.as_fd()].into_iter().chain(of_netd);
+        let mut watched = Vec::from_iter(all.map(|fd| PollFd::new(fd, PollFlags::POLLIN)));
         retry(|| poll(&mut watched, PollTimeout::NONE)).context("waiting")?;
-        let [from_netd, from_cli, signalled] = watched.map(|fd| fd.any().unwrap_or(true));
-        // netd has nothing more to say, so this is the end of its connection.
-        if from_netd {
+        let [from_cli, signalled, from_netd, wants_socket] = std::array::from_fn(|index| {
+            (watched.get(index)).is_some_and(|fd| fd.any().unwrap_or(true))
+        });
+        // netd has nothing more to say on its first connection, so that is the end of it.
+        if from_netd
+            || sandbox.is_some_and(|it| wants_socket && opener::answer(&it.opener).is_err())
+        {
             return Err("netd is gone, so the command was stopped".into());
         }
         if from_cli {
-            handle(cli.recv().context("listening to fence")?, command);
+            match (cli.recv_with().context("listening to fence")?, sandbox) {
+                ((ToInit::Client, passed), Some(sandbox)) => {
+                    (passed.into_iter()).for_each(|client| exec::start(client, sandbox.spec));
+                }
+                ((request, _), _) => handle(request, command),
+            }
         }
         if signalled && let Some(info) = signals.read_signal().context("reading a signal")? {
             let signal = info.ssi_signo as i32;
@@ -76,7 +118,13 @@ fn handle(request: ToInit, command: &Command) {
                 let _ = unistd::tcsetpgrp(terminal, command.pid);
             }
         }
-        ToInit::Spec(_) | ToInit::Start { .. } => {}
+        ToInit::Spec(_) | ToInit::Client | ToInit::Exec(_) | ToInit::Start { .. } => {}
+    }
+}
+
+pub fn hang_up(command: &Command) {
+    for signal in [libc::SIGHUP, libc::SIGCONT] {
+        send(-command.pid.as_raw(), signal);
     }
 }
 
@@ -86,8 +134,8 @@ fn send(target: i32, signal: i32) {
     unsafe { libc::kill(target, signal) };
 }
 
-/// Returns the command's exit code and fatal signal, if it was among those that ended.
-fn reap(command: Pid, cli: &Cli) -> Option<(u8, Option<i32>)> {
+/// Returns how the command ended, if it was among those that did.
+fn reap(command: Pid, cli: &Cli) -> Option<Ended> {
     while let Ok(Some((pid, status))) = wait(WaitOptions::NOHANG | WaitOptions::UNTRACED) {
         if pid.as_raw_pid() != command.as_raw() {
             continue;

@@ -9,7 +9,7 @@ use super::reader::Reader;
 use crate::problem::{Problem, show};
 use crate::rules::{RuleList, Source, Sources};
 use crate::settings::{Unset, Variable};
-use crate::values::{self, Home, Seccomp};
+use crate::values::{self, Home, Notify, Seccomp};
 use crate::yaml::{Node, Value};
 use crate::{dotenv, files, locate};
 
@@ -47,6 +47,16 @@ impl Reader<'_> {
             }
             words => Some(words).filter(|words| !words.is_empty()),
         }
+    }
+
+    /// The command runs outside the sandbox, so no file that an agent can write may name it.
+    pub fn notify(&mut self, node: &Node) -> Option<Notify> {
+        if self.origin.confined_to.is_some() {
+            let cause = "a project's file cannot name a command that runs outside the sandbox";
+            return self.fail(node, cause, "move the key to ~/.config/fence/config.yaml");
+        }
+        let words = self.words(node)?;
+        self.check(node, Notify::of_words(words))
     }
 
     pub fn rules(&mut self, node: &Node, list: RuleList) -> Sources {

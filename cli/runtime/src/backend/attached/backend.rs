@@ -102,10 +102,11 @@ impl<'a, S: Site<'a>> Backend for Attached<'a, S> {
         }
     }
 
-    fn clean_up(&mut self, _: bool) {
+    fn clean_up(&mut self, _: bool) -> bool {
         if self.is_enforcing {
             self.site.on_end();
         }
+        false
     }
 }
 

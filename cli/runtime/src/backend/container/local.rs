@@ -84,8 +84,8 @@ impl Backend for Local<'_> {
         format!("{} backend, image {image_name}", engine.kind)
     }
 
-    fn clean_up(&mut self, out_of_memory: bool) {
-        self.container.remove(out_of_memory);
+    fn clean_up(&mut self, out_of_memory: bool) -> bool {
+        self.container.remove(out_of_memory)
     }
 }
 

@@ -185,15 +185,16 @@ impl<'a> Container<'a> {
         }
     }
 
-    pub fn remove(&mut self, out_of_memory: bool) {
+    /// Returns whether it ran out of memory.
+    pub fn remove(&mut self, out_of_memory: bool) -> bool {
         let Some(since) = self.since.take() else {
-            return;
+            return false;
         };
         let (engine, name, kind) = (&self.engine, &self.name, self.engine.kind);
         // The engine is asked too, for when init itself was killed.
-        if let Some(bytes) = self.memory
-            && (out_of_memory || engine.ran_out_of_memory(name, since))
-        {
+        let exceeded =
+            (self.memory).filter(|_| out_of_memory || engine.ran_out_of_memory(name, since));
+        if let Some(bytes) = exceeded {
             messages::warn(format_args!(
                 "the sandbox ran out of memory, and the kernel killed a process in it\n\
                  its limit is {} MiB; --memory sets another",
@@ -214,5 +215,6 @@ impl<'a> Container<'a> {
             )),
             Ok(()) => {}
         }
+        exceeded.is_some()
     }
 }

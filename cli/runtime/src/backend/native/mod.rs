@@ -84,9 +84,9 @@ impl Backend for Native<'_> {
         (self.process.iter()).for_each(|it| _ = kill(it.pid, Signal::SIGKILL));
     }
 
-    fn clean_up(&mut self, _: bool) {
+    fn clean_up(&mut self, _: bool) -> bool {
         let warning = self.process.take().and_then(Process::end);
-        warning.iter().for_each(messages::warn);
+        warning.inspect(|it| messages::warn(it)).is_some()
     }
 }
 

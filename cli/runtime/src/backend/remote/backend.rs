@@ -91,9 +91,10 @@ impl Backend for Remote<'_> {
         )
     }
 
-    fn clean_up(&mut self, out_of_memory: bool) {
-        self.container.remove(out_of_memory);
+    fn clean_up(&mut self, out_of_memory: bool) -> bool {
+        let out_of_memory = self.container.remove(out_of_memory);
         self.netd_container.session.await_output();
+        out_of_memory
     }
 }
 

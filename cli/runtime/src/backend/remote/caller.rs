@@ -15,11 +15,11 @@ use fence_protocol::{Report, Request, exit};
 use nix::sys::stat::fstat;
 
 use super::link::{Ends, Link, Listener, Stream};
-use super::peer;
 use super::protocol::{Entry, Greeting, PULSE, Purpose, ToCaller, ToContainer, out_of_order};
 use crate::backend::Init;
 use crate::netd::RemoteNetd;
 use crate::stdio::{Modes, RemoteTerminal};
+use crate::sys::peer;
 use crate::sys::signals::spawn_with_signals_blocked;
 use crate::sys::worker::lock;
 
@@ -224,6 +224,7 @@ impl Shared {
                 }
                 ToInit::Signal { signal, .. } => to_linux(signal),
                 ToInit::Start { .. } | ToInit::Foreground => {}
+                ToInit::Client | ToInit::Exec(_) => return Err(out_of_order()),
             }
             init.send(&request)?;
         }
@@ -256,7 +257,7 @@ impl Shared {
                 FromInit::Ready => terminal = lock(&self.terminal).take(),
                 FromInit::Stopped { signal } => from_linux(signal),
                 FromInit::Exited { signal, .. } => signal.iter_mut().for_each(from_linux),
-                FromInit::Failed { .. } => {}
+                FromInit::Started | FromInit::Failed { .. } => {}
             }
             cli.send_with(&report, &Vec::from_iter(terminal.iter().map(AsFd::as_fd)))?;
         }

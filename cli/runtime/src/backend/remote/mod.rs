@@ -17,8 +17,6 @@ mod engine_host;
 mod engine_stream;
 mod link;
 mod netd_container;
-#[cfg_attr(not(target_os = "linux"), path = "../../macos/peer.rs")]
-mod peer;
 mod protocol;
 #[cfg(target_os = "linux")]
 pub mod serve;

@@ -7,7 +7,7 @@ use std::net::{Ipv4Addr, SocketAddr, TcpListener, TcpStream};
 use std::os::fd::{AsFd, OwnedFd};
 use std::os::unix::net::UnixStream;
 use std::path::Path;
-use std::process::ExitCode;
+use std::process::{ExitCode, Stdio};
 use std::sync::mpsc::{self, Receiver, Sender};
 use std::sync::{Arc, Mutex, OnceLock};
 use std::time::Duration;
@@ -76,7 +76,7 @@ fn run() -> io::Result<std::convert::Infallible> {
         return Err(io::Error::other("it starts only through `fence run`"));
     }
     let status_dir = inside::prepare(VOLUME.as_ref())?.1;
-    let netd = Netd::spawn()?;
+    let netd = Netd::spawn(Stdio::inherit())?;
     // The kernel spares a first process the signals that it has not asked for.
     let ending = SigSet::from_iter([Signal::SIGTERM, Signal::SIGINT]);
     ending.thread_block()?;

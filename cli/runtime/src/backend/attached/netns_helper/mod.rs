@@ -47,7 +47,11 @@ impl<'a> NetnsHelper<'a> {
             io::Result::Ok(Self {
                 channel,
                 namespace: namespace.map(File::try_clone).transpose()?,
-                process: Some(crate::sys::spawn_self(&WORDS, theirs)?),
+                process: Some(crate::sys::spawn_self(
+                    &WORDS,
+                    theirs,
+                    std::process::Stdio::inherit(),
+                )?),
                 _helper: None,
             })
         };

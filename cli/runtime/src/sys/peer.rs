@@ -1,4 +1,4 @@
-//! Who is on the control socket.
+//! Who is on one of a run's sockets.
 
 use std::os::unix::net::UnixStream;
 

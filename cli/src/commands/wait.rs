@@ -1,0 +1,47 @@
+//! `fence wait`.
+
+use fence_config::failure::Failure;
+use fence_runtime::messages::{self, Message};
+use fence_runtime::state::unshown::Earlier;
+use fence_runtime::state::{self, EndReason, Found};
+
+use crate::ui::output;
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// An id prefix or a name [default: this directory's live run, or else its latest]
+    run: Option<String>,
+}
+
+pub fn run(args: Args) -> Result<u8, Failure> {
+    until_end(&state::find(args.run.as_deref())?)
+}
+
+/// Says what the run could not say itself, and returns its exit code.
+pub fn until_end(run: &Found) -> Result<u8, Failure> {
+    let run = run.wait()?;
+    let (label, record) = (run.label(), &run.record);
+    if let Some(unshown) = Earlier::of(&run.id)
+        && unshown
+            .warnings
+            .iter()
+            .all(|it| output::write(&Message::Warning(it.clone())))
+    {
+        unshown.remove();
+    }
+    if record
+        .end
+        .as_ref()
+        .is_some_and(|it| it.reason != EndReason::Exit)
+    {
+        messages::say(format_args!(
+            "run {label} {}",
+            record.ending().unwrap_or_default()
+        ));
+    }
+    record.exit_code.ok_or_else(|| {
+        Failure::other(format_args!(
+            "run {label} has no exit code, since fence was killed or the host went down"
+        ))
+    })
+}
