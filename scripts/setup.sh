@@ -39,6 +39,7 @@ test  newuidmap  uidmap          shadow-utils    shadow
 test  slirp4netns slirp4netns    slirp4netns     slirp4netns
 test  pasta      passt           passt           passt
 test  mitmdump   mitmproxy       mitmproxy       mitmproxy
+test  tmux       tmux            tmux            tmux
 test  go         golang-go       golang          go
 test  docker-compose docker-compose docker-compose docker-compose
 package python3  python3         python3         python

@@ -4,8 +4,9 @@
 use std::fs;
 use std::path::{Path, PathBuf};
 use std::process::Command;
+use std::sync::{Arc, OnceLock};
 
-use fence_bench::lab::{Handshake, Request, Response, Stack, greet};
+use fence_bench::lab::{Request, Response};
 use serde_json::{Value, json};
 
 use crate::harness::*;
@@ -160,13 +161,6 @@ fn gate_points_to_ps_and_log(world: &World) {
     }
 }
 
-/// Where scripts/test-agent.sh puts it.
-fn real_agent() -> PathBuf {
-    let cache = std::env::var_os("XDG_CACHE_HOME").map(PathBuf::from);
-    let cache = cache.unwrap_or_else(|| std::env::home_dir().unwrap().join(".cache"));
-    cache.join("fence/test-agent/claude")
-}
-
 /// A model that has the file read, then edited, and then says so.
 fn model(request: &Request, file: &Path) -> Response {
     if !request.target.starts_with("/v1/messages") {
@@ -193,24 +187,7 @@ fn model(request: &Request, file: &Path) -> Response {
             "end_turn",
         ),
     };
-    let usage = json!({"input_tokens": 1, "output_tokens": 1});
-    let message = json!({
-        "id": format!("msg_{}", request.body.len()), "type": "message", "role": "assistant",
-        "model": body["model"], "content": [], "usage": usage,
-    });
-    let events = [
-        json!({"type": "message_start", "message": message}),
-        json!({"type": "content_block_start", "index": 0, "content_block": block}),
-        json!({"type": "content_block_delta", "index": 0, "delta": delta}),
-        json!({"type": "content_block_stop", "index": 0}),
-        json!({"type": "message_delta", "delta": {"stop_reason": stop}, "usage": usage}),
-        json!({"type": "message_stop"}),
-    ];
-    let frame = |event: Value| {
-        let kind = event["type"].as_str().unwrap();
-        format!("event: {kind}\ndata: {event}\n\n")
-    };
-    Response::Ok(events.map(frame).concat().into_bytes())
+    agents::message(request, block, delta, stop)
 }
 
 fn a_real_agent_makes_an_edit_from_its_profile(world: &World) {
@@ -234,24 +211,11 @@ fn a_real_agent_works_without_holding_its_key(world: &World) {
 
 /// `prepare` gives the flag by which the lab's authority is trusted.
 fn edit_with_a_real_agent(world: &World, prepare: fn(&World) -> &'static str) -> Outcome {
-    need_program(real_agent().to_str().unwrap());
-    // A world of its own, in which the model takes over port 443.
-    let mut world = World::new(world.variant, Stack::Dual);
-    let file = world.write("greeting.txt", "helo, world\n");
+    let file = Arc::new(OnceLock::<PathBuf>::new());
     let edited = file.clone();
-    world.https = world.lab.https(8443, Handshake::Direct, greet).unwrap();
-    let site = move |request: &Request| model(request, &edited);
-    world.https = world.lab.https(443, Handshake::Direct, site).unwrap();
-    let world = &world;
-    world.lab.resolver().point("api.anthropic.com", &[SHARED]);
-
-    // The cache may be closed to the caller.
-    let bin = world.write(world.outside("bin/README"), "");
-    let claude = bin.with_file_name("claude");
-    if fs::hard_link(real_agent(), &claude).is_err() {
-        let copied = Command::new("cp").arg(real_agent()).arg(&claude).status();
-        assert!(copied.unwrap().success());
-    }
+    let site = move |request: &Request| model(request, edited.get().unwrap());
+    let world = &agents::world_with(world, "claude", "api.anthropic.com", site);
+    let file = file.get_or_init(|| world.write("greeting.txt", "helo, world\n"));
 
     run(world, "init").exits(0);
     let mut command = fence(world, &["run", prepare(world), "--", "fix the typo"]);

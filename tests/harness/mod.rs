@@ -5,6 +5,7 @@ mod variant;
 #[macro_use]
 pub mod vm;
 
+pub mod agents;
 mod engine;
 pub mod hello;
 pub mod linked;
@@ -14,6 +15,7 @@ pub mod project;
 pub mod registry;
 mod shell;
 pub mod talk;
+pub mod tmux;
 mod world;
 
 use std::net::IpAddr;
@@ -24,7 +26,7 @@ pub use engine::{Image, docker};
 pub use outcome::Outcome;
 pub use process::Running;
 pub use shell::Shell;
-pub use variant::{Backend, Variant, need_program, need_root};
+pub use variant::{Backend, Variant, Way, need_program, need_root};
 pub use world::{BANNER, ECHO, PATH, SHARED, SHARED6, STRANGER, World, set_mode};
 
 /// Only a guard against hangs: no test depends on speed.

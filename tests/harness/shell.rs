@@ -7,7 +7,7 @@ use std::process::Command;
 
 use super::process::Process;
 use super::world::PATH;
-use super::{BANNER, ECHO, Outcome, Running, World, need_root};
+use super::{BANNER, ECHO, Outcome, Running, Way, World, need_root};
 
 pub struct Shell<'a> {
     pub(super) world: &'a World,
@@ -116,6 +116,13 @@ impl<'a> Shell<'a> {
         Process::all()
             .find(is_it)
             .expect("the sandbox's shell is not among the host's processes")
+    }
+
+    pub fn supervisor(&self) -> Process {
+        match self.world.variant.way {
+            Way::Foreground => self.fence.process(),
+            Way::Detached | Way::Exec => self.world.detached()[0],
+        }
     }
 
     /// The id of the container that the shell runs in.

@@ -13,7 +13,11 @@ const ORDINARY_ID: u32 = 1234;
 const PROGRAMS: [&str; 7] = ["busybox", "curl", "dig", "git", "nft", "python3", "ssh"];
 
 /// Declares tests named `FUNCTION::VARIANT`, for all five variants or for those in brackets.
+/// `[.., MORE]` stands for the five and more.
 macro_rules! variants {
+    ([.., $($more:ident),+]: $($test:ident),+ $(,)?) => {
+        variants!([native_root, native_user, docker_root, docker_user, podman_user, $($more),+]: $($test),+);
+    };
     ($variants:tt: $($test:ident),+ $(,)?) => {
         $(variants!(@one $test $variants);)+
     };
@@ -58,53 +62,48 @@ pub enum Caller {
 pub struct Variant {
     pub backend: Backend,
     pub caller: Caller,
+    pub way: Way,
+}
+
+/// How `World::fence` gets its command into the sandbox.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Way {
+    Foreground,
+    Detached,
+    /// `fence exec`, in a detached run.
+    Exec,
+}
+
+macro_rules! constructors {
+    ($($name:ident: $backend:ident $caller:ident $way:ident,)+) => {
+        $(pub fn $name() -> Self {
+            Self {
+                backend: Backend::$backend,
+                caller: Caller::$caller,
+                way: Way::$way,
+            }
+        })+
+    };
 }
 
 /// Why a test cannot run on this machine.
 struct Skip(String);
 
 impl Variant {
-    pub fn native_root() -> Self {
-        Self {
-            backend: Backend::Native,
-            caller: Caller::Root,
-        }
-    }
-
-    pub fn native_user() -> Self {
-        Self {
-            backend: Backend::Native,
-            caller: Caller::User,
-        }
-    }
-
-    pub fn docker_root() -> Self {
-        Self {
-            backend: Backend::Docker,
-            caller: Caller::Root,
-        }
-    }
-
-    pub fn docker_user() -> Self {
-        Self {
-            backend: Backend::Docker,
-            caller: Caller::User,
-        }
-    }
-
-    pub fn podman_user() -> Self {
-        Self {
-            backend: Backend::Podman,
-            caller: Caller::User,
-        }
-    }
-
-    /// Only in the guest of `make test-vm`.
-    pub fn podman_root() -> Self {
-        Self {
-            backend: Backend::Podman,
-            caller: Caller::Root,
-        }
+    constructors! {
+        native_root: Native Root Foreground,
+        native_user: Native User Foreground,
+        docker_root: Docker Root Foreground,
+        docker_user: Docker User Foreground,
+        podman_user: Podman User Foreground,
+        // Only in the guest of `make test-vm`.
+        podman_root: Podman Root Foreground,
+        native_detached: Native User Detached,
+        docker_detached: Docker User Detached,
+        podman_detached: Podman User Detached,
+        native_exec: Native User Exec,
+        docker_exec: Docker Root Exec,
+        podman_exec: Podman User Exec,
     }
 
     pub fn run(self, test: fn(&World)) {

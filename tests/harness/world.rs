@@ -10,10 +10,12 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use fence_bench::lab::{Handshake, Lab, Server, Stack, User, greet};
-use nix::sys::signal::{SigHandler, Signal, signal};
+use nix::sys::signal::{SigHandler, Signal, kill, signal};
+use nix::unistd::Pid;
 use tempfile::TempDir;
 
-use super::{Backend, Image, Outcome, Running, Shell, Variant, engine, need_program, vm};
+use super::process::Process;
+use super::{Backend, Image, Outcome, Running, Shell, Variant, Way, engine, need_program, vm};
 
 /// Where `a.test`, `b.test` and all below them are, as on a CDN. Tests list the first name only.
 pub const SHARED: IpAddr = IpAddr::V4(Ipv4Addr::new(203, 0, 113, 10));
@@ -209,6 +211,12 @@ impl World {
     /// `fence run` on this variant's backend, with a log of its own. `flags` is split at spaces.
     pub fn fence(&self, flags: &str, words: &[&str]) -> Command {
         let mut command = self.command(self.binary());
+        if self.variant.way != Way::Foreground {
+            command = self.command("sh");
+            let script = include_str!("clients/in-a-detached-run");
+            let way = format!("{:?}", self.variant.way);
+            command.args(["-c", script]).arg(self.binary()).arg(way);
+        }
         command.args(self.run_words().split(' '));
         command
             .arg("--log")
@@ -220,13 +228,15 @@ impl World {
         command
     }
 
-    /// A shell on the lab's host, in which `$RUN` is `fence run` on this variant's backend.
+    /// A shell on the lab's host, in which `$RUN` is `fence run` on this variant's backend, and
+    /// `$FENCE` is fence.
     pub fn host_shell(&self) -> Command {
         let mut command = self.command("sh");
         command.env(
             "RUN",
             format!("{} {}", self.binary().display(), self.run_words()),
         );
+        command.env("FENCE", self.binary());
         command
     }
 
@@ -248,6 +258,19 @@ impl World {
     /// A sandbox that stays up, and takes commands one by one.
     pub fn shell(&self, flags: &str) -> Shell<'_> {
         Shell::start(self, &mut self.fence(flags, &["sh"]))
+    }
+
+    /// The supervisors of the detached runs that are live.
+    pub fn detached(&self) -> Vec<Process> {
+        let runs = fs::read_dir(self.outside("state/fence/runs"));
+        let supervisor = |run: fs::DirEntry| {
+            let text = fs::read(run.path().join("record.json")).ok()?;
+            let record: serde_json::Value = serde_json::from_slice(&text).ok()?;
+            let process = Process(record["process"]["pid"].as_u64()? as u32);
+            let is_ours = process.read("cmdline").starts_with(self.binary().to_str()?);
+            (record["detached"] == true && is_ours).then_some(process)
+        };
+        (runs.into_iter().flatten().flatten().filter_map(supervisor)).collect()
     }
 
     /// The distinct names that the lab's resolver was asked for, sorted.
@@ -273,6 +296,15 @@ impl World {
             .into_iter()
             .flat_map(Server::visits);
         distinct(visits.map(|visit| visit.to.ip()))
+    }
+}
+
+/// A test that fails must not leave a run behind.
+impl Drop for World {
+    fn drop(&mut self) {
+        for supervisor in self.detached() {
+            let _ = kill(Pid::from_raw(supervisor.0 as i32), Signal::SIGKILL);
+        }
     }
 }
 

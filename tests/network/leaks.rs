@@ -16,7 +16,7 @@ use self::trial::MOVED;
 pub use self::trial::{FLAGS, Trial, attempt};
 use crate::harness::*;
 
-variants!(no_known_way_leads_out);
+variants!([.., native_detached, native_exec, docker_exec, podman_exec]: no_known_way_leads_out);
 variants!([native_root]:
     every_probe_arrives_with_no_fence,
     resolving_once_leaks_as_the_table_says,

@@ -7,23 +7,26 @@ use nix::sys::signal::Signal;
 
 use crate::harness::*;
 
-variants!(
-    the_first_instruction_is_already_fenced,
+variants!([.., native_detached, native_exec, docker_detached, podman_detached]:
     the_command_and_its_network_end_with_fence,
+);
+variants!([.., native_detached, native_exec]:
+    the_first_instruction_is_already_fenced,
     a_flushed_ruleset_opens_nothing,
     no_packet_leaves_for_an_unlisted_destination,
     a_listed_address_opens_no_other_port_or_name,
     claiming_a_listed_name_opens_no_other_address,
     a_listed_name_follows_its_addresses,
-    each_refusal_is_counted_and_explained_once,
     the_suggested_rules_allow_what_was_refused,
 );
+variants!([.., native_exec]: each_refusal_is_counted_and_explained_once);
 
 fn the_first_instruction_is_already_fenced(world: &World) {
     world.use_image(Image::Busybox);
     // No retries: the network has to be there already, and so does the fence.
-    let script =
-        format!("busybox nc {STRANGER} {ECHO} </dev/null; busybox nc {SHARED} {ECHO} </dev/null");
+    let script = format!(
+        "busybox nc {STRANGER} {ECHO} </dev/null 2>/dev/null; busybox nc {SHARED} {ECHO} </dev/null"
+    );
     let run = world.run(&format!("--allow {SHARED}:{ECHO}"), &["sh", "-c", &script]);
     assert_eq!(run.exits(0).text(), BANNER);
     assert_eq!(world.addresses_dialled(), [SHARED]);
@@ -33,7 +36,7 @@ fn the_command_and_its_network_end_with_fence(world: &World) {
     let mut shell = world.shell("--allow a.test:7000");
     shell.ok("stream hold a.test 7000 /workspace/held &");
     wait_until("the stream to open", || world.has("held"));
-    let (command, fence) = (shell.process(), shell.fence.process());
+    let (command, fence) = (shell.process(), shell.supervisor());
     let doomed = [vec![command, fence.netd().unwrap()], command.children()].concat();
 
     fence.signal(Signal::SIGKILL);

@@ -22,6 +22,7 @@ variants!([docker_root]:
     docker_dns_resolves_listed_containers_and_bypasses_no_rule,
     fence_says_so_when_an_attached_container_is_restarted,
     a_container_cannot_steer_netd_through_its_own_files,
+    verbs_that_need_a_command_say_that_an_attached_run_has_none,
 );
 
 fn start(world: &World, words: &str) -> Running {
@@ -238,4 +239,16 @@ fn a_container_cannot_steer_netd_through_its_own_files(world: &World) {
     .unwrap();
     let next = fence(world, &format!("attach {}", agent.name)).exits(78);
     assert_has(&next.stderr, "trust");
+}
+
+fn verbs_that_need_a_command_say_that_an_attached_run_has_none(world: &World) {
+    let agent = world.linked_container(UNPRIVILEGED);
+    let attached = attach(world, &agent.name, "--allow a.test --name guard");
+    for verb in ["exec true", "publish 8000", "resume", "output"] {
+        assert_has(&fence(world, verb).exits(2).stderr, "container engine");
+    }
+    let waiter = start(world, "wait guard");
+    fence(world, "stop guard").exits(0);
+    attached.wait().exits(0);
+    assert_has(&waiter.wait().exits(0).stderr, "`fence stop`");
 }

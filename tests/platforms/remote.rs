@@ -9,6 +9,7 @@ use fence_bench::lab::HOST4;
 use nix::sys::signal::Signal;
 
 use self::rig::{Pair, Rig, pid_of};
+use crate::harness::tmux::Tmux;
 use crate::harness::*;
 use crate::network::leaks::{self, FLUSHED, Frozen, KILLED, Trial};
 use crate::sandbox::terminal::{PROMPT, Terminal};
@@ -23,6 +24,7 @@ variants!([docker_user]:
     a_second_spelling_of_a_hidden_path_is_refused,
     losing_the_engine_after_the_command_is_reported_as_a_failure,
     streams_signals_and_the_terminal_cross_the_api,
+    a_detached_run_is_resumed_and_the_other_verbs_say_that_they_cannot,
 );
 variants!([docker_user, podman_user]: the_mode_can_be_forced_and_what_cannot_work_is_refused);
 variants!([docker_root]: trace_published_ports_and_the_ssh_agent_cross_the_api);
@@ -61,6 +63,30 @@ fn the_policy_holds_and_the_live_commands_work(world: &World) {
     run.assert_logged("kind=run reason=exit code=143");
     assert_has(&fence("log far").exits(0).text(), "b.test");
     pair.await_removal();
+}
+
+fn a_detached_run_is_resumed_and_the_other_verbs_say_that_they_cannot(world: &World) {
+    world.write(
+        "job",
+        "echo up; read -r line; echo \"<$line $(stty size)>\"; exit 3",
+    );
+    let terminal = Tmux::open(world, 90, 20);
+    terminal.enter("FENCE_NETD=sidecar $RUN --detach --net none -- sh job");
+    assert_has(
+        &terminal.wait_for("the run goes on"),
+        "in a second container",
+    );
+    for verb in ["exec true", "publish 8000"] {
+        let refused = world.on_host(&format!("$FENCE {verb}")).exits(2);
+        assert_has(&refused.stderr, "does not work with a remote engine");
+    }
+    terminal.resize(100, 30);
+    terminal.enter("$FENCE resume; echo \"<exit $?>\"");
+    terminal.wait_for("up\n");
+    terminal.enter("typed");
+    assert_has(&terminal.wait_for("<exit 3>"), "<typed 30 100>");
+    assert_has(&world.on_host("$FENCE output").text(), "<typed 30 100>");
+    world.on_host("$FENCE wait").exits(3);
 }
 
 fn the_run_ends_with_fence_and_nothing_restarts_unfenced(world: &World) {

@@ -4,6 +4,7 @@
 mod apparmor;
 mod attach;
 mod limits;
+mod logout;
 mod network;
 mod no_ipv6;
 mod restricted_hosts;

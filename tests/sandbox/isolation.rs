@@ -9,8 +9,10 @@ use crate::harness::process::Process;
 use crate::harness::*;
 
 variants!([native_root, native_user]: mounted_tools_expose_no_private_files);
-variants!(
+variants!([.., native_detached, native_exec, docker_exec, podman_exec]:
     the_command_has_no_privileges_and_gains_none,
+);
+variants!([.., native_detached, native_exec]:
     editing_the_allow_file_does_not_change_the_run,
     only_the_workspace_is_shared,
     only_named_variables_arrive_and_no_value_is_recorded,
@@ -120,18 +122,17 @@ fn only_named_variables_arrive_and_no_value_is_recorded(world: &World) {
         assert_lacks(&world.engine(&["inspect", &shell.container()]), &value);
     }
     let run = shell.finish();
-    let printed = world
-        .spawn(&mut fence("--print-policy", &["true"]))
-        .wait()
-        .exits(0);
+    let print = "$RUN --allow a.test --env TOKEN --print-policy -- true";
+    let mut shell = world.host_shell();
+    let printed = world.spawn(shell.args(["-c", print]).env("TOKEN", &value));
+    let printed = printed.wait().exits(0);
     for text in [&run.stderr, &run.log, &printed.stderr, &printed.text()] {
         assert_lacks(text, &value);
     }
     world.write("value", &value);
-    assert_eq!(
-        world.on_host("grep -rlFf value -D skip ..").text(),
-        "../project/value"
-    );
+    // The command printed it, and a detached run keeps what the command prints.
+    let search = "grep -rlFf value -D skip --exclude='output.*.log' ..";
+    assert_eq!(world.on_host(search).text(), "../project/value");
 }
 
 fn tools_under_the_home_run_without_its_credentials(world: &World) {

@@ -49,12 +49,21 @@ impl Setup {
             }
             Self::Fence => {
                 // Either would end the command before it could try anything.
-                let fence = shell.fence.process();
-                let frozen = [Frozen::new(fence), Frozen::new(parent(command))];
+                let fence = shell.supervisor();
+                let mut ancestors = std::iter::successors(Some(command), |it| Some(parent(*it)));
+                let is_init = |it: &Process| {
+                    it.read("status")
+                        .contains(&format!("NSpid:\t{}\t1\n", it.0))
+                };
+                let frozen = [fence, ancestors.find(is_init).unwrap()].map(Frozen::new);
+                let is_exec = parent(command) != frozen[1].0;
                 end(fence.netd().unwrap());
                 then();
                 drop(frozen);
-                shell.fence.wait_with_input_open().exits(77);
+                shell
+                    .fence
+                    .wait_with_input_open()
+                    .exits(if is_exec { 125 } else { 77 });
                 return;
             }
         }

@@ -3,7 +3,7 @@
 
 use std::fs::{self, File};
 use std::io::{self, PipeWriter, Read, Write};
-use std::os::fd::{BorrowedFd, RawFd};
+use std::os::fd::{BorrowedFd, FromRawFd, OwnedFd, RawFd};
 
 use fence_config::failure::Failure;
 use fence_protocol::channel::retry;
@@ -19,7 +19,11 @@ pub enum Forked {
 }
 
 /// The process that waits for the run's id.
-pub struct Caller(PipeWriter);
+pub struct Caller {
+    pipe: PipeWriter,
+    /// Its further descriptors. They stay open for the start, since `--log` may name one.
+    inherited: Vec<OwnedFd>,
+}
 
 pub fn fork() -> Result<Forked, Failure> {
     let cannot = |error: io::Error| Failure::other(format_args!("cannot detach: {error}"));
@@ -27,7 +31,10 @@ pub fn fork() -> Result<Forked, Failure> {
     // SAFETY: fence has no other thread before a run starts.
     let forked = unsafe { unistd::fork() }.map_err(|errno| cannot(errno.into()))?;
     let ForkResult::Parent { child } = forked else {
-        return Ok(Forked::Supervisor(Caller(writer)));
+        return Ok(Forked::Supervisor(Caller {
+            pipe: writer,
+            inherited: take_inherited(),
+        }));
     };
     drop(writer);
     let mut id = String::new();
@@ -52,19 +59,26 @@ impl Caller {
         (unistd::dup2_stdin(&null).and(unistd::dup2_stdout(&null)))
             .and(unistd::dup2_stderr(&null))
             .context("leaving the standard streams")?;
-        inherited().into_iter().for_each(|fd| _ = unistd::close(fd));
-        (self.0.write_all(run.as_bytes())).context("the command that started the run has gone")
+        self.inherited.clear();
+        (self.pipe.write_all(run.as_bytes())).context("the command that started the run has gone")
     }
 }
 
-/// The caller's further descriptors. All that fence opens itself is marked to close at exec.
-fn inherited() -> Vec<RawFd> {
+/// Keeps them from the programs that the run starts, such as Podman's service.
+fn take_inherited() -> Vec<OwnedFd> {
     let entries = fs::read_dir("/dev/fd").into_iter().flatten().flatten();
     let numbers = entries.filter_map(|entry| entry.file_name().to_str()?.parse().ok());
-    let is_inherited = |&fd: &RawFd| {
-        // SAFETY: only its flags are read, which is harmless even if it has been closed.
-        let flags = fcntl(unsafe { BorrowedFd::borrow_raw(fd) }, FcntlArg::F_GETFD);
-        fd > 2 && flags.is_ok_and(|flags| flags & FdFlag::FD_CLOEXEC.bits() == 0)
+    let take = |number: RawFd| {
+        // SAFETY: it has just been listed, and this process has no other thread to close it.
+        let fd = unsafe { BorrowedFd::borrow_raw(number) };
+        // All that fence opens itself is marked to close at exec.
+        let is_inherited = fcntl(fd, FcntlArg::F_GETFD).ok()? & libc::FD_CLOEXEC == 0;
+        (is_inherited && fcntl(fd, FcntlArg::F_SETFD(FdFlag::FD_CLOEXEC)).is_ok())
+            // SAFETY: so nothing in fence owns it.
+            .then(|| unsafe { OwnedFd::from_raw_fd(number) })
     };
-    numbers.filter(is_inherited).collect()
+    numbers
+        .filter(|&number| number > 2)
+        .filter_map(take)
+        .collect()
 }
