@@ -34,7 +34,7 @@ pub(super) fn to_limits(state: &Path) {
         let mut bytes = kept_bytes;
         for (newer, dir) in dirs.into_iter().enumerate() {
             bytes += size(dir);
-            if newer >= room || (newer > 0 && bytes > KEPT_BYTES) {
+            if newer >= room || (*dir != all[0] && bytes > KEPT_BYTES) {
                 let _ = remove_tree(dir);
             } else {
                 kept_bytes = bytes;
