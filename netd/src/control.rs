@@ -98,5 +98,6 @@ async fn answer(request: Request, state: &State, gate: &Gate) -> Result<Response
             state.answer(id, decision)?;
             Response::Answered
         }
+        Request::Totals => Response::Totals(Box::new(gate.totals())),
     })
 }

@@ -125,6 +125,8 @@ fn run(cli: &Cli) -> Result<(), StepError> {
         // With a link the command might never stop sending.
         while refusals.read_some() && attached.is_none() {}
         dns.finish().await;
+        // A UDP flow that is dropped with the runtime logs no end.
+        gate.count_bytes();
         state.events.summarise();
         Ok(())
     })?;
@@ -172,6 +174,8 @@ async fn until_the_end(
                 dns.settle(false);
                 state.expire();
                 state.events.tick();
+                gate.count_bytes();
+                state.events.save_totals_if_due(|| gate.totals());
             }
         }
     }

@@ -1,34 +1,31 @@
 //! An event in words.
 
-use std::net::SocketAddr;
-
 use fence_core::text::{printable, shell_word};
 use fence_protocol::event::{Code, Entry, Event, Kind, word};
+use fence_protocol::totals::Target;
 use fence_runtime::messages;
 
 use crate::ui::table;
 
-/// Refused, though no program missed anything by it.
 pub fn is_noise(event: &Event) -> bool {
-    matches!(event.reason, Some(Code::SearchSuffix | Code::Incidental))
+    event.is_noise()
 }
 
 pub fn destination(event: &Event) -> Option<String> {
-    Some(match (&event.name, event.addr, event.port) {
-        (Some(name), _, Some(port)) => format!("{name}:{port}"),
-        (Some(name), _, None) => name.to_string(),
-        (None, Some(addr), Some(port)) => SocketAddr::new(addr, port).to_string(),
-        (None, addr, _) => addr?.to_string(),
-    })
+    Some(Target::from(event).to_string()).filter(|it| !it.is_empty())
 }
 
 /// Why it was refused, or why it failed although it was allowed.
 pub fn cause(event: &Event) -> String {
-    let detail = event.detail.as_deref();
-    let words = match event.reason.unwrap_or(Code::Unknown) {
+    explain(event.reason, event.rule.as_deref(), event.detail.as_deref())
+}
+
+/// As `cause`, from those fields of an event.
+pub fn explain(reason: Option<Code>, rule: Option<&str>, detail: Option<&str>) -> String {
+    let words = match reason.unwrap_or(Code::Unknown) {
         Code::Unlisted => "no rule lists it",
         Code::Port => "no rule lists that port",
-        Code::Denied => return format!("denied by {}", event.rule.as_deref().unwrap_or("a rule")),
+        Code::Denied => return format!("denied by {}", rule.unwrap_or("a rule")),
         Code::PrivateAddress => "a private address",
         Code::GuardedAddress => "the host's own or a special address",
         Code::NoName => "the connection names no host",

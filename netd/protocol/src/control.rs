@@ -12,6 +12,8 @@ use fence_core::rule::Rule;
 use fence_core::why::Explanation;
 use serde::{Deserialize, Serialize};
 
+use crate::totals::Totals;
+
 const SOCKET_NAME: &str = "control";
 pub const MAX_MESSAGE: u64 = 64 << 20;
 pub const PATIENCE: Duration = Duration::from_secs(30);
@@ -33,6 +35,7 @@ pub enum Request {
         id: u64,
         decision: Decision,
     },
+    Totals,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -64,6 +67,7 @@ pub enum Response {
         questions: Vec<Question>,
     },
     Answered,
+    Totals(Box<Totals>),
     Error {
         message: String,
     },

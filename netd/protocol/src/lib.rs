@@ -18,6 +18,8 @@ pub mod event;
 pub mod machine;
 #[cfg(feature = "policy")]
 mod netd;
+#[cfg(feature = "policy")]
+pub mod totals;
 
 pub use self::context::{Context, StepError};
 #[cfg(feature = "policy")]

@@ -92,6 +92,8 @@ pub enum Report {
     Summary(Summary),
     /// The run's CA certificate, as PEM.
     CaCertificate(String),
+    /// A part of the run's totals, which are one line of JSON.
+    Totals(Vec<u8>),
 }
 
 /// What was refused for want of a rule. Deny rules and libc's own tries are not counted.

@@ -3,6 +3,7 @@
 
 mod ledger;
 mod log;
+mod meter;
 mod notices;
 mod processes;
 mod queue;
@@ -20,10 +21,12 @@ use fence_core::rule::Rule;
 use fence_core::verdict::{Reason, Refusal};
 use fence_protocol::channel::Channel;
 pub use fence_protocol::event::{Code, Event, Kind, Protocol};
+use fence_protocol::totals::{Target, Totals};
 use fence_protocol::{MAX_LOG, Refused, Report, Request, Setup};
 
 use self::ledger::{Ledger, MAX_DISTINCT, Seen};
 use self::log::Log;
+use self::meter::Meter;
 use self::notices::Notices;
 pub use self::processes::{Processes, program_name};
 use self::queue::Queue;
@@ -42,6 +45,7 @@ pub struct Events {
     notices: Arc<Notices>,
     logs: Arc<Mutex<Vec<Queue>>>,
     ledger: Mutex<Ledger>,
+    meter: Mutex<Meter>,
 }
 
 impl Events {
@@ -67,6 +71,7 @@ impl Events {
             notices,
             logs,
             ledger: Mutex::new(Ledger::new(status_dir)),
+            meter: Mutex::new(Meter::new()),
         })
     }
 
@@ -83,6 +88,10 @@ impl Events {
 
     /// Waits until all is written. `code` is the exit code, unless the cli has died.
     pub fn finish(&self, code: Option<u8>) {
+        self.notices.send_totals(&Totals {
+            is_final: true,
+            ..self.totals(&[])
+        });
         let logs = std::mem::take(&mut *lock(&self.logs));
         logs.into_iter()
             .for_each(|queue| queue.finish(Event::exit(code)));
@@ -121,6 +130,7 @@ impl Events {
             "refusals are coming too fast to explain each one; they are still counted".to_owned(),
         );
         lock(&self.ledger).summary.total += count;
+        lock(&self.meter).add(&Event::overflow(Kind::Connect), count);
         lock(&self.logs)
             .iter_mut()
             .for_each(|queue| queue.unseen_refusals += count);
@@ -192,10 +202,38 @@ impl Events {
         }
     }
 
+    /// The totals come first, since a log may leave the event out.
     pub fn record(&self, event: Event) {
+        lock(&self.meter).add(&event, 1);
+        self.log(&event);
+    }
+
+    /// `uncounted` is the part of the connection's bytes that `count_bytes` has not had.
+    pub fn closed(&self, event: Event, uncounted: (u64, u64)) {
+        self.count_bytes(Target::from(&event), uncounted);
+        self.log(&event);
+    }
+
+    pub fn count_bytes(&self, to: Target, bytes: (u64, u64)) {
+        lock(&self.meter).add_bytes(to, bytes);
+    }
+
+    /// `open` has the destination of each open connection.
+    pub fn totals(&self, open: &[Target]) -> Totals {
+        lock(&self.meter).totals(open)
+    }
+
+    /// A cli that has been stopped takes nothing, so none are queued behind others.
+    pub fn save_totals_if_due(&self, totals: impl FnOnce() -> Totals) {
+        if self.notices.has_sent_all() && lock(&self.meter).take_due() {
+            self.notices.send_totals(&totals());
+        }
+    }
+
+    fn log(&self, event: &Event) {
         lock(&self.logs)
             .iter_mut()
-            .for_each(|queue| queue.record(&event));
+            .for_each(|queue| queue.record(event));
     }
 
     pub fn tick(&self) {

@@ -2,30 +2,38 @@
 
 use std::collections::HashSet;
 use std::io;
-use std::sync::{Mutex, mpsc};
+use std::sync::{Arc, Mutex, mpsc};
 use std::thread::{self, JoinHandle};
 
-use fence_protocol::Report;
+use fence_protocol::totals::Totals;
+use fence_protocol::{Report, control};
 
 use super::Cli;
 use crate::runtime::lock;
 
 /// Of those that name a host. The rest are few.
 const MAX_ABOUT_HOSTS: usize = 1000;
+/// A socket takes this much whole, so the cli never waits for the rest of a message.
+const MAX_PART: usize = 16 << 10;
+
+/// The `Arc` counts the reports in the queue.
+type Queued = (Report, Arc<()>);
 
 pub struct Notices {
     said: Mutex<HashSet<String>>,
-    carrier: Mutex<Option<(mpsc::Sender<Report>, JoinHandle<()>)>>,
+    carrier: Mutex<Option<(mpsc::Sender<Queued>, JoinHandle<()>)>>,
+    length: Arc<()>,
 }
 
 impl Notices {
     pub fn start(cli: Cli) -> io::Result<Self> {
-        let (sender, reports) = mpsc::channel();
+        let (sender, reports) = mpsc::channel::<Queued>();
         let thread = thread::Builder::new()
-            .spawn(move || _ = reports.iter().try_for_each(|report| cli.send(&report)))?;
+            .spawn(move || _ = reports.iter().try_for_each(|it| cli.send(&it.0)))?;
         Ok(Self {
             said: Mutex::default(),
             carrier: Mutex::new(Some((sender, thread))),
+            length: Arc::default(),
         })
     }
 
@@ -33,7 +41,17 @@ impl Notices {
     pub fn send(&self, report: Report) {
         let _ = lock(&self.carrier)
             .as_ref()
-            .map(|(sender, _)| sender.send(report));
+            .map(|(sender, _)| sender.send((report, self.length.clone())));
+    }
+
+    pub fn send_totals(&self, totals: &Totals) {
+        for part in control::line(totals).chunks(MAX_PART) {
+            self.send(Report::Totals(part.to_vec()));
+        }
+    }
+
+    pub fn has_sent_all(&self) -> bool {
+        Arc::strong_count(&self.length) == 1
     }
 
     pub fn warn(&self, line: String) {

@@ -7,7 +7,7 @@ use std::sync::{Arc, mpsc};
 use std::thread::{self, JoinHandle};
 use std::time::{Duration, Instant, SystemTime};
 
-use fence_protocol::event::{Code, Event, Kind, Verdict};
+use fence_protocol::event::{Event, Kind};
 
 use super::log::Log;
 use super::notices::Notices;
@@ -118,18 +118,9 @@ impl Queue {
             }
         }
         if let count @ 1.. = std::mem::take(&mut self.unseen_refusals) {
-            self.send(overflow(Kind::Connect), count);
+            self.send(Event::overflow(Kind::Connect), count);
         }
     }
-}
-
-/// Stands for refusals of which only the number is known.
-fn overflow(kind: Kind) -> Event {
-    Event {
-        verdict: Some(Verdict::Deny),
-        ..Event::new(kind)
-    }
-    .reason(Code::Overflow)
 }
 
 fn write(mut log: Log, entries: &mpsc::Receiver<Entry>, notices: &Notices) {
@@ -154,6 +145,6 @@ fn write(mut log: Log, entries: &mpsc::Receiver<Entry>, notices: &Notices) {
     let lost = log.lost_refusals;
     if lost > 0 {
         notices.warn(format!("{lost} refusals are missing from {}", log.name));
-        let _ = log.append(&overflow(Kind::Run), SystemTime::now(), lost);
+        let _ = log.append(&Event::overflow(Kind::Run), SystemTime::now(), lost);
     }
 }

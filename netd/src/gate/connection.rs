@@ -287,14 +287,15 @@ impl Drop for Connection<'_> {
 /// `event` is the one that logged the start.
 pub fn log_close(state: &State, dial: &Dial, event: Event, traffic: &Traffic) {
     let (sent, received) = traffic.totals();
-    state.events.record(Event {
+    let event = Event {
         kind: Kind::Close,
         // The guard has no part in a deny, so the host's addresses are not needed.
         reason: state.policy().revokes(dial, &[]).map(|_| Code::Cut),
         sent: Some(sent),
         received: Some(received),
         ..event
-    });
+    };
+    state.events.closed(event, traffic.take_uncounted());
 }
 
 pub fn target_of(dial: &Dial) -> String {

@@ -18,6 +18,7 @@ use fence_core::judge::{Admitted, Dial};
 use fence_core::ruleset::GATE_PORT;
 use fence_core::verdict::{Refusal, Via};
 use fence_protocol::process_lookup::Flow;
+use fence_protocol::totals::Totals;
 use socket2::{SockRef, TcpKeepalive};
 use tokio::net::TcpStream;
 
@@ -75,6 +76,23 @@ impl Gate {
     pub async fn cut_denied(&self) -> usize {
         let is_cut = |dial: &Dial| self.state.judge(|judge| judge.cuts(dial));
         self.open.cut(is_cut).await
+    }
+
+    /// Adds what the open connections have carried to the totals, so that it lands at its own time.
+    pub fn count_bytes(&self) {
+        self.open.each_dialled(|dial, traffic| {
+            let bytes = traffic.take_uncounted();
+            if bytes != (0, 0) {
+                self.state.events.count_bytes(dial.into(), bytes);
+            }
+        });
+    }
+
+    pub fn totals(&self) -> Totals {
+        self.count_bytes();
+        let mut open = Vec::new();
+        self.open.each_dialled(|dial, _| open.push(dial.into()));
+        self.state.events.totals(&open)
     }
 
     /// Delivers what the command sent before it ended, as its kernel would have.

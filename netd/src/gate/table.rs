@@ -88,6 +88,13 @@ impl OpenConnections {
         })
     }
 
+    /// Those that have a server which a rule let them reach.
+    pub fn each_dialled(&self, mut visit: impl FnMut(&Dial, &Traffic)) {
+        for server in lock(&self.0).open.values().flat_map(|(_, server)| server) {
+            (server.dial.iter()).for_each(|dial| visit(dial, &server.traffic));
+        }
+    }
+
     /// Returns how many there were, once they have ended.
     pub async fn cut(&self, is_due: impl Fn(&Dial) -> bool) -> usize {
         self.cut_where(|server| server.and_then(|it| it.dial.as_ref()).is_some_and(&is_due))

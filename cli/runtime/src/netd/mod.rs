@@ -14,6 +14,7 @@ use nix::sys::signal::{Signal, kill};
 use nix::unistd::Pid;
 
 use crate::messages;
+use crate::state::totals::Saver;
 use crate::sys::worker::Worker;
 
 pub const ARGUMENT: &str = "__netd";
@@ -43,6 +44,7 @@ pub struct Netd {
     ca_certificate: Option<String>,
     /// Gets `Report::FirstRefusal` and `Report::Asked`.
     pub on_alert: Box<dyn Fn(Report) + Send>,
+    pub totals: Option<Saver>,
 }
 
 /// Sends from a thread, since a netd that has been stopped takes nothing.
@@ -94,6 +96,7 @@ impl Netd {
             summary: Summary::default(),
             ca_certificate: None,
             on_alert: Box::new(drop),
+            totals: None,
         }
     }
 
@@ -165,6 +168,7 @@ impl Netd {
             Ok(Report::Failed(cause)) => self.failure = Some(cause),
             Ok(Report::CaCertificate(pem)) => self.ca_certificate = Some(pem),
             Ok(alert @ (Report::FirstRefusal(_) | Report::Asked(_))) => (self.on_alert)(alert),
+            Ok(Report::Totals(part)) => self.totals.iter_mut().for_each(|it| it.take(&part)),
             Ok(Report::Summary(summary)) => {
                 self.summary = summary;
                 return false;
@@ -189,7 +193,7 @@ impl Netd {
         while self.take_report() {}
     }
 
-    /// Waits for netd to complete the logs. Returns what went wrong with it, if anything did.
+    /// Waits for netd to complete the logs and the totals. Returns what went wrong with it, if anything did.
     pub fn finish(mut self, code: u8) -> Option<String> {
         self.request_and_listen(Request::Exit { code });
         let crash = self.wait();

@@ -16,6 +16,7 @@ pub mod output;
 pub mod prune;
 mod record;
 mod remove;
+pub mod totals;
 pub mod unshown;
 
 use std::fs::{self, File};

@@ -16,6 +16,7 @@ use crate::netd::Netd;
 use crate::netd::resolver::ResolverWatch;
 use crate::state::Run;
 use crate::state::event_log::RunLog;
+use crate::state::totals::Saver;
 use crate::sys::network;
 use crate::workspace::{Layout, inside};
 
@@ -111,8 +112,10 @@ impl Network {
             None if run.record.get().detached => Netd::spawn(Stdio::null()),
             None => Netd::spawn(Stdio::inherit()),
         };
+        let mut netd = netd.map_err(cannot_start)?;
+        netd.totals = Some(Saver::new(&run.dir));
         Ok(Self {
-            netd: netd.map_err(cannot_start)?,
+            netd,
             log,
             resolver: place.resolver,
             resolv_conf: place.resolv_conf,

@@ -177,6 +177,12 @@ impl Event {
         Self { code, ..event }
     }
 
+    /// Stands for refusals of which only the number is known.
+    pub fn overflow(kind: Kind) -> Self {
+        let (verdict, event) = (Some(Verdict::Deny), Self::new(kind).reason(Code::Overflow));
+        Self { verdict, ..event }
+    }
+
     pub fn warning(text: String) -> Self {
         Self::new(Kind::Warning).detail(text)
     }
@@ -261,6 +267,11 @@ impl Event {
 
     pub fn is_refusal(&self) -> bool {
         self.verdict == Some(Verdict::Deny)
+    }
+
+    /// Refused, though no program missed anything by it.
+    pub fn is_noise(&self) -> bool {
+        matches!(self.reason, Some(Code::SearchSuffix | Code::Incidental))
     }
 
     /// Whether a log keeps it however full it is. The sandbox cannot cause many of these.

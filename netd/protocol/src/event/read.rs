@@ -90,6 +90,7 @@ pub struct Reader {
     later: Option<(Segments, u64)>,
     /// How many whole lines were not events, and were skipped.
     pub damaged: u64,
+    skips_traffic: bool,
 }
 
 struct Lines {
@@ -115,6 +116,12 @@ impl Reader {
         }
     }
 
+    /// Passes over the events that have a verdict, which are nearly all, without parsing them.
+    pub fn without_traffic(mut self) -> Self {
+        self.skips_traffic = true;
+        self
+    }
+
     /// Whether the log ends, for now, in the middle of a line.
     pub fn is_torn(&self) -> bool {
         (self.files.iter()).any(|it| it.overlong || !it.pending.trim_ascii().is_empty())
@@ -123,7 +130,7 @@ impl Reader {
     fn read(&mut self) -> Result<Option<Entry>, ReadError> {
         loop {
             for file in &mut self.files {
-                if let Some(entry) = file.next_entry(&mut self.damaged)? {
+                if let Some(entry) = file.next_entry(&mut self.damaged, self.skips_traffic)? {
                     return Ok(Some(entry));
                 }
             }
@@ -174,7 +181,11 @@ impl Lines {
         }
     }
 
-    fn next_entry(&mut self, damaged: &mut u64) -> Result<Option<Entry>, ReadError> {
+    fn next_entry(
+        &mut self,
+        damaged: &mut u64,
+        skips_traffic: bool,
+    ) -> Result<Option<Entry>, ReadError> {
         #[derive(Deserialize)]
         struct Versioned {
             v: u64,
@@ -189,6 +200,10 @@ impl Lines {
                 continue;
             };
             let line = line.trim();
+            // Within a string, these quotes would be escaped.
+            if skips_traffic && line.contains(r#""verdict":"#) {
+                continue;
+            }
             let version = match serde_json::from_str::<Entry>(line) {
                 Ok(entry) if entry.v == VERSION => {
                     let line = line.to_owned();

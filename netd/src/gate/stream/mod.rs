@@ -81,6 +81,8 @@ pub trait Route: Send + Sync {
 pub struct Traffic {
     sent: AtomicU64,
     received: AtomicU64,
+    /// How much of each is in the run's totals.
+    counted: (AtomicU64, AtomicU64),
 }
 
 impl Traffic {
@@ -92,6 +94,15 @@ impl Traffic {
     /// Sent to the peer, and received from it.
     pub fn totals(&self) -> (u64, u64) {
         (self.sent.load(Relaxed), self.received.load(Relaxed))
+    }
+
+    /// As `totals`, since the last call.
+    pub fn take_uncounted(&self) -> (u64, u64) {
+        let (sent, received) = self.totals();
+        (
+            sent - self.counted.0.swap(sent, Relaxed),
+            received - self.counted.1.swap(received, Relaxed),
+        )
     }
 }
 
