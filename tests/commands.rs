@@ -11,6 +11,7 @@ pub mod live_rules;
 pub mod log;
 pub mod messages;
 pub mod notify;
+pub mod report;
 pub mod resume;
 pub mod runs;
 pub mod trace;

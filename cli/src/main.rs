@@ -14,6 +14,7 @@ mod k8s;
 mod live;
 mod parse;
 mod probe;
+mod report;
 mod resolve;
 mod trace;
 mod ui;

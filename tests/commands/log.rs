@@ -8,6 +8,7 @@ use nix::sys::signal::Signal;
 use serde_json::Value;
 
 use crate::commands::live_rules::{owner, scratch};
+use crate::commands::report::{assert_counts_what_arrived, report};
 use crate::harness::*;
 use crate::platforms::remote::rig::Rig;
 
@@ -221,12 +222,18 @@ fn rotates(world: &World, mut shell: Shell, first: PathBuf, times: u32) {
         let mut log = File::options().append(true).open(file(number)).unwrap();
         (0..192).for_each(|_| log.write_all(filler.as_bytes()).unwrap());
         wait_until("netd to write to the next file", || {
-            shell.fetches("https://a.test");
+            shell.fetches("http://a.test");
             file(number + 1).metadata().is_ok_and(|it| it.len() > 0)
         });
     }
     owner(world, "deny late.test").exits(0);
+    // What is left of the filler would only slow the test.
+    File::create(file(times - 1)).unwrap();
+    assert_eq!(report(world)["source"], "live");
     shell.finish();
+    let totals = report(world);
+    assert_eq!(totals["source"], "final");
+    assert_counts_what_arrived(&totals, "a.test:80", &world.http);
     let last = fs::read_to_string(file(times)).unwrap();
     assert!(
         last.contains("!late.test") && last.contains("\"exit\""),
@@ -236,8 +243,8 @@ fn rotates(world: &World, mut shell: Shell, first: PathBuf, times: u32) {
         return;
     }
     assert!(!file(1).exists() && first.metadata().unwrap().len() < 4096);
-    // What is left of the filler would only slow the test.
-    File::create(file(2)).unwrap();
+    assert_eq!(totals["changes"][0]["rule"], "!early.test");
+    assert!(totals["warnings"][0]["text"].is_string());
     let log = owner(world, "log").exits(0).text();
     let kept = [
         "started",
