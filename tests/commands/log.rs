@@ -20,7 +20,7 @@ variants!([native_root, docker_root]: a_full_disk_under_the_log_is_reported_and_
 variants!([native_root]: a_full_disk_under_the_state_is_reported_and_opens_nothing, a_runs_end_is_recorded_on_a_full_disk);
 
 /// Looks up that many unlisted names.
-fn flood(names: u32) -> String {
+pub fn flood(names: u32) -> String {
     format!(
         "python3 -c 'import socket
 for n in range({names}):

@@ -11,6 +11,7 @@ use nix::sys::signal::Signal;
 use serde_json::{Value, json};
 
 use crate::commands::live_rules::{owner, scratch};
+use crate::commands::log::flood;
 use crate::harness::linked::UNPRIVILEGED;
 use crate::harness::*;
 use crate::platforms::attach::attach;
@@ -19,6 +20,7 @@ variants!(a_report_has_the_bytes_that_the_servers_saw_while_live_and_after);
 variants!([native_user]:
     a_killed_run_is_reported_from_its_last_saved_totals,
     datagrams_and_inspected_connections_are_counted_while_open,
+    refusals_beyond_the_limit_on_rows_are_still_counted,
     hostile_names_stay_text_in_the_report_and_the_page,
     the_page_is_private_and_follows_no_link_of_a_sandboxs,
     a_run_without_totals_is_reported_from_its_log,
@@ -78,7 +80,10 @@ fn echoed() -> u64 {
 
 #[track_caller]
 fn assert_counts_the_echo(world: &World, report: &Value, open: u64) {
-    assert_counts_what_arrived(report, "a.test:7000", &world.echo);
+    // The server gives its account only once the connection has ended.
+    if open == 0 {
+        assert_counts_what_arrived(report, "a.test:7000", &world.echo);
+    }
     let wanted = json!({"sent": UPLOAD, "received": echoed(), "open": open});
     assert_fields(row(report, "destinations", "a.test:7000"), wanted);
 }
@@ -153,6 +158,7 @@ fn a_killed_run_is_reported_from_its_last_saved_totals(world: &World) {
     assert_eq!(killed["run"]["status"], "killed");
     assert_eq!(killed["source"], "saved");
     assert_counts_the_echo(world, &killed, 1);
+    assert_counts_what_arrived(&killed, "a.test:7000", &world.echo);
     let text = owner(world, "report").exits(0).text();
     assert_has(&text, "fence was killed");
     assert_has(&text, "left no final totals");
@@ -189,6 +195,15 @@ s.sendall(b"POST / HTTP/1.1\r\nHost: b.test\r\nContent-Length: 50000\r\n\r\n" + 
         let wanted = json!({"sent": close["sent"], "received": close["received"]});
         assert_fields(row(&ended, "destinations", destination), wanted);
     }
+}
+
+fn refusals_beyond_the_limit_on_rows_are_still_counted(world: &World) {
+    let run = world.run("--allow a.test", &["sh", "-c", &flood(1100)]);
+    let ended = report(world);
+    assert_eq!(ended["source"], "final");
+    assert_eq!(ended["total"]["refusals"], run.count("verdict=deny"));
+    assert_eq!(row(&ended, "refusals", "(others)")["count"], 500);
+    assert_eq!(row(&ended, "refusals", "n1099.b.test")["count"], 1);
 }
 
 fn hostile_names_stay_text_in_the_report_and_the_page(world: &World) {

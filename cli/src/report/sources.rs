@@ -31,6 +31,8 @@ struct Log {
     warnings: Vec<Warning>,
     unlisted: u64,
     has_gaps: bool,
+    /// It has the run's start, and no orderly end.
+    is_unfinished: bool,
     damaged: u64,
     last: Time,
 }
@@ -41,7 +43,7 @@ impl Sources {
         let counted = counted_by_netd(run, &mut notes)?;
         let log = Log::read(run, counted.is_none())?;
         let (totals, source) = counted.unwrap_or_else(|| {
-            if run.status() != Status::Exited {
+            if log.is_unfinished {
                 notes.push("The totals come from the event log, which lacks the bytes of connections that had not closed.".into());
             }
             if log.has_gaps {
@@ -114,6 +116,7 @@ impl Log {
             warnings: Vec::new(),
             unlisted: 0,
             has_gaps: false,
+            is_unfinished: false,
             damaged: 0,
             last: started,
         };
@@ -133,6 +136,9 @@ impl Log {
         self.last = self.last.max(time);
         self.fold.add(&entry, time.0, entry.count);
         match (entry.kind, entry.reason) {
+            (Kind::Run, Some(Code::Start | Code::Exit)) => {
+                self.is_unfinished = entry.code.is_none()
+            }
             (Kind::Run, Some(Code::Dropped | Code::Overflow)) => self.has_gaps = true,
             (Kind::Policy, Some(how @ (Code::Added | Code::AddedOnce))) => {
                 let rule = entry.rule.as_deref().unwrap_or_default().to_owned();

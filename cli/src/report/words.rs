@@ -61,11 +61,13 @@ impl Report {
     /// What to do about a refusal: a few words, and what to type.
     pub(super) fn cure(&self, refused: &Attempted) -> Option<(&'static str, String)> {
         let rule = shell_word(refused.suggestion.as_ref()?);
+        // The sandbox chose the name, which must not be taken for a flag.
+        let guard = if rule.starts_with('-') { "-- " } else { "" };
         Some(match self.run.status {
             _ if refused.allowed_since => ("allowed later by", rule),
             Status::Running => (
                 "to allow it:",
-                format!("fence allow --run {} {rule}", self.run.id),
+                format!("fence allow --run {} {guard}{rule}", self.run.id),
             ),
             _ => ("to allow it next time:", format!("--allow {rule}")),
         })
