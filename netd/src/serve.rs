@@ -1,6 +1,6 @@
 //! netd's life: confine itself, take the sandbox's sockets, serve them, and sum up.
 
-use std::os::fd::{AsFd, OwnedFd};
+use std::os::fd::AsFd;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -11,7 +11,7 @@ use nix::sys::resource::{Resource, getrlimit, setrlimit};
 use tokio::sync::mpsc;
 
 use crate::dns::Dns;
-use crate::events::{Cli, Events, Processes};
+use crate::events::{Cli, Events, Processes, Received};
 use crate::firewall::RefusalLog;
 use crate::gate::{Gate, Inside, Inspect};
 use crate::inspect::Inspector;
@@ -22,8 +22,7 @@ use crate::{confine, control, startup};
 const STARTING: &str = "starting netd";
 const TICK: Duration = Duration::from_millis(250);
 
-/// Each with the descriptor that came with it.
-type Requests = mpsc::Receiver<(Request, Option<OwnedFd>)>;
+type Requests = mpsc::Receiver<Received>;
 
 /// Serves one sandbox, until the cli says that it has ended, or goes away.
 pub fn serve(cli: Cli) -> bool {

@@ -33,6 +33,8 @@ use self::queue::Queue;
 use crate::runtime::lock;
 
 pub type Cli = Channel<Report, Request>;
+/// With the descriptor that came with it.
+pub type Received = (Request, Option<OwnedFd>);
 
 /// For messages, in the order in which the logs are handed over.
 const LOG_NAMES: [&str; 3] = ["the run's event log", STDOUT, "the --log file"];
@@ -183,9 +185,7 @@ impl Events {
     }
 
     /// Carries out the requests that concern only the logs, and gives back the others.
-    pub fn request_filter(
-        &self,
-    ) -> impl Fn((Request, Vec<OwnedFd>)) -> Option<(Request, Option<OwnedFd>)> + use<> {
+    pub fn request_filter(&self) -> impl Fn((Request, Vec<OwnedFd>)) -> Option<Received> + use<> {
         let logs = self.logs.clone();
         move |(request, mut passed)| {
             let mut logs = lock(&logs);
