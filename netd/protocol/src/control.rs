@@ -12,6 +12,7 @@ use fence_core::rule::Rule;
 use fence_core::why::Explanation;
 use serde::{Deserialize, Serialize};
 
+pub use crate::json::line;
 use crate::totals::Totals;
 
 const SOCKET_NAME: &str = "control";
@@ -116,12 +117,6 @@ pub fn call(dir: &Path, request: &Request) -> io::Result<Response> {
         return Err(io::ErrorKind::UnexpectedEof.into());
     }
     Ok(serde_json::from_str(&reply)?)
-}
-
-pub fn line(message: &impl Serialize) -> Vec<u8> {
-    let mut line = serde_json::to_vec(message).expect("a message is plain data");
-    line.push(b'\n');
-    line
 }
 
 fn at<T>(dir: &Path, open: impl FnOnce(&Path) -> io::Result<T>) -> io::Result<T> {

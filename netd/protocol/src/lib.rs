@@ -15,6 +15,8 @@ pub mod control;
 #[cfg(feature = "policy")]
 pub mod event;
 #[cfg(feature = "policy")]
+mod json;
+#[cfg(feature = "policy")]
 pub mod machine;
 #[cfg(feature = "policy")]
 mod netd;

@@ -291,7 +291,7 @@ impl Event {
             #[serde(skip_serializing_if = "Option::is_none")]
             count: Option<u64>,
         }
-        crate::control::line(&Line {
+        crate::json::line(&Line {
             v: VERSION,
             time: humantime::format_rfc3339_millis(time).to_string(),
             event: self,

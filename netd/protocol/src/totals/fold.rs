@@ -181,6 +181,6 @@ mod tests {
         let (cause, attempts) = &totals.refusals.rows[0];
         assert!(cause.suggestion.is_none() && attempts.programs.has_more);
         // There are three tables.
-        assert!(crate::control::line(&totals).len() < MAX_BYTES / 3);
+        assert!(crate::json::line(&totals).len() < MAX_BYTES / 3);
     }
 }
