@@ -162,6 +162,7 @@ async fn until_the_end(
             request = requests.recv() => match request {
                 Some((Request::Resolver(files), _)) => state.upstream.resolver.reconfigure(&files),
                 Some((Request::Listener { port }, Some(listener))) => {
+                    state.publish(port).context("publishing a port")?;
                     gate.publish(listener, port).context("publishing a port")?;
                 }
                 Some((Request::Listener { port }, None)) => state.events.notify(format!(

@@ -255,7 +255,8 @@ fn a_port_is_published_live_and_at_any_free_port(world: &World) {
     let serve = |port| format!("python3 -m http.server {port} 2>/dev/null");
     let script = format!("{} & {}", serve(8001), serve(8002));
     let started = world.run(
-        "--detach --net none --publish 0:8001",
+        // A published port is the sandbox's, even if a rule leads it to the host.
+        "--detach --allow localhost:8002 --publish 0:8001",
         &["sh", "-c", &script],
     );
     let first = started.stderr.split("port 8001 is at ").nth(1).unwrap();

@@ -146,6 +146,10 @@ fn a_sidecar_is_run_through_exec_and_the_agent_cannot_reach_it(world: &World) {
     shell.fetches("https://b.test");
     fence(&sidecar, "deny a.test").exits(0);
     shell.cannot_fetch("https://a.test");
+    assert_has(
+        &fence(&sidecar, "report --html -").exits(0).text(),
+        "b.test:443",
+    );
     wait_until("the refusal in the log", || {
         let log = fence(&sidecar, "log --denied").exits(0).text();
         log.contains("b.test")

@@ -7,10 +7,6 @@ use fence_runtime::messages;
 
 use crate::ui::table;
 
-pub fn is_noise(event: &Event) -> bool {
-    event.is_noise()
-}
-
 pub fn destination(event: &Event) -> Option<String> {
     Some(Target::from(event).to_string()).filter(|it| !it.is_empty())
 }

@@ -218,7 +218,7 @@ fn refusals(log: &Path) -> BTreeSet<String> {
         .into_iter()
         .flatten()
         .map_while(Result::ok);
-    let refused = events.filter(|it| it.is_refusal() && !lines::is_noise(it));
+    let refused = events.filter(|it| it.is_refusal() && !it.is_noise());
     let lines = refused.map(|it| {
         let target = lines::destination(&it).unwrap_or_default();
         format!("refused {target}: {}", lines::cause(&it))

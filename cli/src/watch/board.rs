@@ -70,7 +70,7 @@ impl Board {
     pub fn count(&mut self, event: &Entry) {
         let closes = event.kind == Kind::Close;
         let outcome = match (event.kind, &event.reason) {
-            _ if lines::is_noise(event) => return,
+            _ if event.is_noise() => return,
             _ if event.is_refusal() => Outcome::Refused(rules_that_open(event)),
             (Kind::Dns | Kind::Connect, Some(_)) => Outcome::Failed,
             (Kind::Connect | Kind::Close, _) => Outcome::Allowed,

@@ -67,12 +67,19 @@ impl State {
         }
     }
 
+    /// Takes the port from any `localhost` rule that has it.
+    pub fn publish(&self, port: u16) -> Result<(), SetError> {
+        let tables = &mut *lock(&self.tables);
+        tables.published.insert(port);
+        tables.write_local_ports()
+    }
+
     fn revise(&self, tables: &mut Tables) -> Result<(), SetError> {
         tables.policy = Arc::new(tables.rules.apply_to(&tables.policy));
         self.events.show_policy(&tables.policy);
         let own = self.upstream.host.addresses();
         tables.leases.revise(&tables.policy, &own, Instant::now());
-        let written = (tables.write(&self.events)).and(tables.write_local_ports(&self.published));
+        let written = (tables.write(&self.events)).and(tables.write_local_ports());
         // Last, so that whoever was held finds the leases ready.
         (self.questions).drop_decided(|refusal| is_undecided(&tables.policy, refusal, &own));
         written
@@ -81,10 +88,10 @@ impl State {
 
 impl Tables {
     /// Keeps the kernel's set of `localhost` ports in step with the policy.
-    pub(super) fn write_local_ports(&mut self, published: &[u16]) -> Result<(), SetError> {
+    pub(super) fn write_local_ports(&mut self) -> Result<(), SetError> {
         // A published port must stay the sandbox's, or its connections would go round in a circle.
         let is_free =
-            |port: &u16| ![GATE_PORT, DNS_PORT].contains(port) && !published.contains(port);
+            |port: &u16| ![GATE_PORT, DNS_PORT].contains(port) && !self.published.contains(port);
         let wanted: BTreeSet<u16> = self.policy.local_ports().filter(is_free).collect();
         let gone: Vec<_> = self.local_ports.difference(&wanted).copied().collect();
         let new: Vec<_> = wanted.difference(&self.local_ports).copied().collect();

@@ -31,8 +31,6 @@ pub struct State {
     pub questions: Questions,
     pub upstream: Upstream,
     pub events: Events,
-    /// The sandbox's ports that `--publish` leads to.
-    published: Vec<u16>,
     /// One lock, so that edits reach the kernel in the order of the tables' changes.
     tables: Mutex<Tables>,
 }
@@ -44,6 +42,8 @@ struct Tables {
     budget: NameBudget,
     sets: SetWriter,
     local_ports: BTreeSet<u16>,
+    /// The sandbox's ports that `--publish` leads to.
+    published: BTreeSet<u16>,
     expired: Instant,
     /// Where the kernel's answer to the next write will be.
     next_write: Arc<OnceLock<Result<(), SetError>>>,
@@ -65,10 +65,11 @@ impl State {
             budget: NameBudget::default(),
             sets,
             local_ports: BTreeSet::new(),
+            published: setup.published.iter().copied().collect(),
             expired: Instant::now(),
             next_write: Arc::default(),
         };
-        tables.write_local_ports(&setup.published)?;
+        tables.write_local_ports()?;
         if setup.ask.is_some() {
             // The kernel cannot hold a connection while the user decides.
             tables.sets.pass_all_to_gate()?;
@@ -78,7 +79,6 @@ impl State {
             questions: Questions::new(setup.ask),
             upstream,
             events,
-            published: setup.published.clone(),
             tables: Mutex::new(tables),
         })
     }

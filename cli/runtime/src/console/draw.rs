@@ -24,7 +24,10 @@ pub fn primary(screen: Screen<'_>, with_history: bool) -> String {
             text += "\r\n";
         }
     }
-    text += &"\r\n".repeat(height - 1);
+    // Until the last of those has left the screen.
+    let is_mid_line =
+        with_history && all.len() > height && all[all.len() - height - 1].wraps_to_next();
+    text += &"\r\n".repeat(height - usize::from(!is_mid_line));
     let used = screen
         .visible_rows()
         .enumerate()

@@ -118,7 +118,9 @@ impl Screen {
         if self.parser.state != ParserState::Ground
             && self.unfinished.len() + rest.len() <= MAX_UNFINISHED
         {
-            self.unfinished += rest;
+            // A control in the middle of a sequence has acted already.
+            let is_part = |it: &char| *it == '\x1b' || !it.is_control();
+            self.unfinished.extend(rest.chars().filter(is_part));
         }
     }
 }

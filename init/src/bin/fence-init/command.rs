@@ -14,7 +14,7 @@ use nix::sys::signal::SigSet;
 use nix::sys::stat::{Mode, umask};
 use nix::unistd::{self, Pid};
 
-use crate::supervise::Cli;
+use crate::channels::Cli;
 
 /// Why init gave up, as the exit code that the caller should see.
 pub struct Failure {

@@ -8,9 +8,10 @@ use fence_protocol::handover::{Spec, ToInit};
 use fence_protocol::{Context, exit};
 use nix::unistd::{self, ForkResult, fork};
 
+use crate::channels::Cli;
 use crate::command::{self, Failure, Streams, out_of_order};
 use crate::descriptors;
-use crate::supervise::{self, Cli, Ended};
+use crate::supervise::{self, Ended};
 
 /// Each has a process of its own to lead its session, since a session has only one terminal.
 pub fn start(connection: OwnedFd, first: &Spec) {

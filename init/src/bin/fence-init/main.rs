@@ -1,5 +1,6 @@
 //! The sandbox's first process. It is static, so it runs in any image.
 
+mod channels;
 mod command;
 mod descriptors;
 mod exec;
@@ -23,9 +24,10 @@ use fence_init::{network, nfnetlink};
 use fence_protocol::handover::{self, FromNetd, Spec, ToInit, ToNetd};
 use fence_protocol::{Context, StepError, exit};
 
+use crate::channels::{Cli, Netd};
 use crate::command::{Failure, Streams, out_of_order};
 use crate::opener::Opener;
-use crate::supervise::{Cli, Ended, Netd, Sandbox};
+use crate::supervise::{Ended, Sandbox};
 
 fn main() -> ExitCode {
     // Any other process is this binary as the sandbox's `fence` command.
@@ -83,7 +85,7 @@ fn run(cli: &Cli) -> Result<Ended, Failure> {
     // Only now, since starting the command forks.
     process_lookup::start(lookups, stderr);
     let sandbox = Sandbox {
-        spec: &spec,
+        exec: &|client| exec::start(client, &spec),
         netd,
         opener,
     };

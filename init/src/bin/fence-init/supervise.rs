@@ -1,9 +1,9 @@
 //! Passes signals on and reaps orphans, until the command ends or fence does.
 
-use std::os::fd::AsFd;
+use std::os::fd::{AsFd, OwnedFd};
 
-use fence_protocol::channel::{Channel, retry};
-use fence_protocol::handover::{FromInit, FromNetd, Spec, ToInit, ToNetd};
+use fence_protocol::channel::retry;
+use fence_protocol::handover::{FromInit, ToInit};
 use fence_protocol::{Context, StepError, exit};
 use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
 use nix::sys::signal::SigSet;
@@ -11,12 +11,9 @@ use nix::sys::signalfd::{SfdFlags, SignalFd};
 use nix::unistd::{self, Pid};
 use rustix::process::{WaitOptions, wait};
 
+use crate::channels::{Cli, Netd};
 use crate::command::{Command, Failure};
-use crate::exec;
 use crate::opener::{self, Opener};
-
-pub type Cli = Channel<FromInit, ToInit>;
-pub type Netd = Channel<ToNetd, FromNetd>;
 
 pub fn take_signals() -> Result<SignalFd, StepError> {
     let all = SigSet::all();
@@ -29,7 +26,8 @@ pub type Ended = (u8, Option<i32>);
 
 /// What init itself serves beside its command, and the leader of an `exec` does not.
 pub struct Sandbox<'a> {
-    pub spec: &'a Spec,
+    /// Takes a connection from `fence exec`.
+    pub exec: &'a dyn Fn(OwnedFd),
     pub netd: Netd,
     pub opener: Opener,
 }
@@ -77,7 +75,7 @@ pub fn until_exit(
         if from_cli {
             match (cli.recv_with().context("listening to fence")?, sandbox) {
                 ((ToInit::Client, passed), Some(sandbox)) => {
-                    (passed.into_iter()).for_each(|client| exec::start(client, sandbox.spec));
+                    (passed.into_iter()).for_each(sandbox.exec);
                 }
                 ((request, _), _) => handle(request, command),
             }
