@@ -1,5 +1,6 @@
 //! What the command can see and do besides the network, and how it starts and ends.
 
+pub mod copy;
 pub mod disabled_protections;
 pub mod files;
 pub mod git;

@@ -1,5 +1,6 @@
 //! All that fence prints or asks.
 
 pub mod output;
+pub mod patch;
 pub mod prompt;
 pub mod table;

@@ -4,10 +4,11 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::fs;
 use std::path::{Path, PathBuf};
 
-const CRATES: [&str; 10] = [
+const CRATES: [&str; 11] = [
     "bench/src",
     "cli/src",
     "cli/config/src",
+    "cli/copy/src",
     "cli/runtime/src",
     "init/src",
     "init/src/bin/fence-init",

@@ -9,10 +9,10 @@ use crate::released::{assert_keeps_fields, printed};
 
 variants!([native_root, native_user]: bench_gives_every_proxy_the_same_workload);
 variants!([docker_root, docker_user]: the_bench_runs_on_docker_and_leaves_no_image);
-variants!([native_user]: bench_gives_mitmproxy_the_same_workload, the_report_fits_a_terminal, a_missing_program_is_reported);
+variants!([native_user]: bench_gives_mitmproxy_the_same_workload, bench_measures_a_copy_at_two_sizes, the_report_fits_a_terminal, a_missing_program_is_reported);
 
 /// Each measure that needs no Docker, with its subjects.
-const SUBJECTS: [(&str, &str); 10] = [
+const SUBJECTS: [(&str, &str); 12] = [
     ("set-update", "fence|bare netlink add|nft process"),
     ("first-answer", "fence|no fence|dnsmasq --nftset|dnsmasq"),
     ("first-connect", "fence|no fence"),
@@ -20,6 +20,8 @@ const SUBJECTS: [(&str, &str); 10] = [
     ("bulk", "fence|haproxy|nginx|squid|kernel forwarding"),
     ("connections", "fence|haproxy|nginx|squid|kernel forwarding"),
     ("start-native", "fence|unshare"),
+    ("copy-start", "fence|git worktree add"),
+    ("copy-diff", "fence|git status"),
     ("memory", "idle|100 connections"),
     ("rules", "10 rules|1,000 rules"),
     ("leases", "10 leases|500 leases"),
@@ -94,6 +96,17 @@ fn bench_gives_mitmproxy_the_same_workload(world: &World) {
     for measure in measures {
         assert_measured(&report, measure, "fence|fence, uninspected|mitmproxy");
     }
+}
+
+fn bench_measures_a_copy_at_two_sizes(world: &World) {
+    let report = json(world, "", "--only copy-scale");
+    assert_eq!(list(&report, "series").count(), 8);
+    assert_eq!(
+        list(&report, "targets")
+            .filter(|it| it["value"].is_number())
+            .count(),
+        4
+    );
 }
 
 fn the_bench_runs_on_docker_and_leaves_no_image(world: &World) {

@@ -70,6 +70,10 @@ pub(crate) enum Job {
     Run {
         commands: Vec<Vec<String>>,
     },
+    /// The most memory that a command, or a process that it waited for, had resident.
+    Peak {
+        command: Vec<String>,
+    },
     /// The time of each addition to a set.
     Add {
         table: String,
@@ -135,6 +139,7 @@ fn perform(job: Job, held: &mut Vec<TcpStream>) -> io::Result<Vec<u64>> {
             Ok(Vec::new())
         }
         Job::Run { commands } => commands.iter().map(|words| run(words)).collect(),
+        Job::Peak { command } => peak(&command).map(|bytes| vec![bytes]),
         Job::Add {
             table,
             set,
@@ -155,6 +160,13 @@ fn run(words: &[String]) -> io::Result<u64> {
     let mut command = Command::new(program);
     command.args(words).stdin(Stdio::null());
     timed(|| output(&mut command).map(drop))
+}
+
+/// The kernel keeps one figure for all of a process's children, so use a new generator for each.
+fn peak(words: &[String]) -> io::Result<u64> {
+    use nix::sys::resource::{UsageWho, getrusage};
+    run(words)?;
+    Ok(getrusage(UsageWho::RUSAGE_CHILDREN)?.max_rss() as u64 * 1024)
 }
 
 /// What a command prints. An error is what it said.

@@ -71,7 +71,7 @@ fn start(
     bench.compare(Unit::Nanoseconds, rounds, contenders)
 }
 
-fn words(program: &str, rest: &str) -> Vec<String> {
+pub fn words(program: &str, rest: &str) -> Vec<String> {
     [program]
         .into_iter()
         .chain(rest.split(' '))

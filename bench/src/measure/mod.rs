@@ -1,6 +1,7 @@
 //! The measurements behind `fence bench`. docs/design/performance.md gives the method of each.
 
 mod answers;
+mod copies;
 mod costs;
 mod docker;
 mod inspected;
@@ -38,6 +39,13 @@ pub mod subjects {
     pub const FORWARDING: &str = "kernel forwarding";
     pub const UNSHARE: &str = "unshare";
     pub const DOCKER: &str = "docker run";
+    pub const WORKTREE: &str = "git worktree add";
+    pub const STATUS: &str = "git status";
+    /// For the usual repository, and for one that is ten times as large.
+    pub const START_TIME: [&str; 2] = ["start", "start, 10×"];
+    pub const DIFF_TIME: [&str; 2] = ["diff", "diff, 10×"];
+    pub const START_MEMORY: [&str; 2] = ["start memory", "start memory, 10×"];
+    pub const DIFF_MEMORY: [&str; 2] = ["diff memory", "diff memory, 10×"];
     pub const IDLE: &str = "idle";
     pub const CONNECTED: &str = "10,000 connections";
     pub const SCALED: &str = "scaled to 10,000";
@@ -54,7 +62,7 @@ pub struct Measure {
 }
 
 #[rustfmt::skip]
-pub const MEASURES: [Measure; 15] = [
+pub const MEASURES: [Measure; 18] = [
     Measure { name: "set-update", run: updates::direct, about: "from the upstream answer to the kernel's acknowledgement" },
     Measure { name: "relay", run: updates::relayed, about: "a set update on rootful Docker, for a caller who is not root" },
     Measure { name: "first-answer", run: answers::first, about: "a look-up of a new name, set write included" },
@@ -67,6 +75,9 @@ pub const MEASURES: [Measure; 15] = [
     Measure { name: "secret-connect", run: inspected::connect, about: "time to its first byte, on a new connection" },
     Measure { name: "start-native", run: costs::start_native, about: "fence run -- true" },
     Measure { name: "start-docker", run: costs::start_docker, about: "fence run -- true, on Docker" },
+    Measure { name: "copy-start", run: copies::start, about: "fence run --copy -- true, on 5,000 files and 100,000 ignored" },
+    Measure { name: "copy-diff", run: copies::diff, about: "fence diff there, after ten files have changed" },
+    Measure { name: "copy-scale", run: copies::scale, about: "both again, with ten times the files" },
     Measure { name: "memory", run: costs::memory, about: "resident, in all of fence's processes" },
     Measure { name: "rules", run: costs::rules, about: "a verdict on a name, by the policy's size" },
     Measure { name: "leases", run: updates::by_leases, about: "a set update, by the lease table's size" },

@@ -116,15 +116,17 @@ impl Rig {
 }
 
 impl Caller<'_> {
+    pub fn workspace(&self) -> PathBuf {
+        self.directory.join("workspace")
+    }
+
     pub fn fence(&self) -> Command {
         let (lab, binary) = (&self.rig.lab, self.directory.join("fence"));
         let mut command = match &self.user {
             Some(user) => lab.command_as(user, binary),
             None => lab.command(binary),
         };
-        command
-            .current_dir(self.directory.join("workspace"))
-            .env_clear();
+        command.current_dir(self.workspace()).env_clear();
         let own = |name| self.directory.join(name);
         command
             .env("XDG_STATE_HOME", own("state"))

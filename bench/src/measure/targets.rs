@@ -39,7 +39,7 @@ type Row = (
 );
 
 #[rustfmt::skip]
-const ROWS: [Row; 26] = [
+const ROWS: [Row; 32] = [
     ("set-update",   FENCE,       "p50", REACH, 0.01,  &[NFT]),
     ("set-update",   FENCE,       "p50", AIM,   2.0,   &[NETLINK]),
     ("first-answer", FENCE,       "p50", REACH, 0.75,  &[DNSMASQ_NFTSET]),
@@ -58,6 +58,12 @@ const ROWS: [Row; 26] = [
     ("start-native", FENCE,       "p50", AIM,   2.0,   &[UNSHARE]),
     ("start-docker", FENCE,       "p50", REACH, 1.1,   &[DOCKER]),
     ("start-docker", FENCE,       "p50", AIM,   1.0,   &[DOCKER]),
+    ("copy-start",   FENCE,       "p50", REACH, 1.5,   &[WORKTREE]),
+    ("copy-diff",    FENCE,       "p50", REACH, 3.0,   &[STATUS]),
+    ("copy-scale",   START_TIME[1],   "p50", REACH, 10.0, &[START_TIME[0]]),
+    ("copy-scale",   DIFF_TIME[1],    "p50", REACH, 10.0, &[DIFF_TIME[0]]),
+    ("copy-scale",   START_MEMORY[1], "p50", REACH, 10.0, &[START_MEMORY[0]]),
+    ("copy-scale",   DIFF_MEMORY[1],  "p50", REACH, 10.0, &[DIFF_MEMORY[0]]),
     ("memory",       IDLE,        "p50", REACH, 20.0,  &[]),
     ("memory",       IDLE,        "p50", AIM,   10.0,  &[]),
     ("memory",       CONNECTED,   "p50", REACH, 100.0, &[]),

@@ -41,10 +41,15 @@ pub fn reader_has_left(pause: bool) -> bool {
 
 pub fn print_bytes(result: &[u8]) -> Result<u8, Failure> {
     let mut stdout = io::stdout();
-    match stdout.write_all(result).and_then(|()| stdout.flush()) {
+    unless_closed(stdout.write_all(result).and_then(|()| stdout.flush())).map(|()| 0)
+}
+
+/// A reader that has seen enough, such as `head`, is no failure.
+pub(super) fn unless_closed(written: io::Result<()>) -> Result<(), Failure> {
+    match written {
         Err(error) if error.kind() != io::ErrorKind::BrokenPipe => Err(Failure::other(
             format_args!("cannot write to stdout: {error}"),
         )),
-        _ => Ok(0),
+        _ => Ok(()),
     }
 }

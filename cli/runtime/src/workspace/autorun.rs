@@ -27,6 +27,16 @@ pub fn reason(path: &Path) -> Option<&'static str> {
     }
 }
 
+/// Why the host may run something that a link at `path` would lead to.
+pub fn reason_behind(path: &Path) -> Option<&'static str> {
+    let leads_to = |listed: &str| {
+        let dirs = Path::new(listed).ancestors().skip(1);
+        dirs.take_while(|dir| *dir != Path::new(""))
+            .any(|dir| path.ends_with(dir))
+    };
+    LIST.iter().find(|it| leads_to(it.0)).map(|it| it.1)
+}
+
 /// The first name of each listed path.
 pub fn first_names() -> impl Iterator<Item = &'static str> {
     LIST.iter().filter_map(|(path, _)| path.split('/').next())

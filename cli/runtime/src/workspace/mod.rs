@@ -10,12 +10,15 @@ mod audit;
 mod auditor;
 pub mod autorun;
 mod bundle;
+pub mod copy;
 pub mod environment;
 mod git;
 mod guards;
 mod home;
 pub mod inside;
 mod known_hosts;
+#[cfg(target_os = "linux")]
+pub mod overlay;
 mod provided;
 mod redact;
 mod shares;
@@ -51,6 +54,9 @@ pub struct Layout {
     pub cwd: PathBuf,
     pub env: Variables,
     pub warnings: Vec<String>,
+    /// Under `--copy`. Only the native backend is given overlays.
+    pub copy: Option<copy::InUse>,
+    pub overlays: Vec<copy::Overlay>,
     /// For the watch, which takes the last two.
     repositories: Vec<PathBuf>,
     redaction: Cell<Option<Redaction>>,
@@ -127,13 +133,24 @@ impl Layout {
             }
             layout.redaction.set(Some(redaction));
         }
+        let mut copied = None;
+        if copy::is_asked(spec) {
+            copied = layout.plan_copy(spec, &places, &state, scratch)?;
+        }
+        if let (Some(_), Some(workspace)) = (&copied, workspace) {
+            shares.retain(|it| it.source != workspace.path || !places.contains(&it.target));
+        }
         let git = git::Plan {
             shares: &mut shares,
             guards: &mut guards,
             warnings: &mut layout.warnings,
             provided: &provided,
         };
-        let found = git.add(workspace, &places)?;
+        let mut found = git.add(workspace.filter(|_| copied.is_none()), &places)?;
+        if let (Some(mounts), Some(workspace)) = (copied, workspace) {
+            shares.splice(0..0, mounts);
+            found.gitdir = git::locate(&workspace.path).map(|it| it.gitdir);
+        }
         layout.repositories = found.all;
 
         let mut own = Vec::new();
@@ -176,6 +193,58 @@ impl Layout {
             layout.trust("")?;
         }
         Ok(layout)
+    }
+
+    /// Makes the private copy, and returns the mounts that take the workspace's place.
+    fn plan_copy(
+        &mut self,
+        spec: &RunSpec,
+        places: &[PathBuf],
+        state: &Path,
+        scratch: Option<&Path>,
+    ) -> Result<Option<Vec<Mount>>, Failure> {
+        let Some(workspace) = &spec.files.workspace else {
+            return match spec.settings.reuse_copy {
+                Some(_) => Err(Failure::usage(
+                    "--reuse-copy needs a workspace\ndrop --no-cwd",
+                )),
+                None => Ok(None),
+            };
+        };
+        let redaction = self.redaction.take();
+        let plan = copy::Plan {
+            spec,
+            workspace,
+            places,
+            state,
+            redaction: redaction.as_ref(),
+            warnings: &mut self.warnings,
+        };
+        let planned = plan.make(scratch.map(copy::run_of))?;
+        (self.copy, self.overlays) = (planned.in_use, planned.overlays);
+        // Where the checkout itself is in sight, its files are hidden and watched as ever.
+        let is_mounted = spec
+            .files
+            .mounts
+            .iter()
+            .any(|it| copy::overlaps(it, &workspace.path));
+        let redaction = redaction.and_then(|it| {
+            let is_shown =
+                |path: &PathBuf| planned.shown_live.iter().any(|dir| path.starts_with(dir));
+            let exposed = it.hidden().find(|path| is_shown(path)).cloned();
+            match exposed {
+                Some(path) => Some(Err(path)),
+                None if is_mounted => Some(Ok(it)),
+                None => it.limit_to(planned.shown_live.clone()).map(Ok),
+            }
+        });
+        self.redaction.set(redaction.transpose().map_err(|path| {
+            Failure::config(format_args!(
+                "cannot hide {}: it is newer than the copy, which shows its directory as it is\nmove it away, or make a new copy",
+                paths::shown(&path)
+            ))
+        })?);
+        Ok(Some(planned.mounts))
     }
 
     /// Whether a host path lies in a writable mount.

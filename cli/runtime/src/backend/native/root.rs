@@ -18,6 +18,7 @@ use super::room;
 use super::view::{Step, View};
 use crate::sys::identity::Identity;
 use crate::sys::mount::Tree;
+use crate::workspace::overlay;
 
 /// Any directory will do to build on, and every host that gets this far has this one.
 const BUILD_ON: &str = "/dev";
@@ -90,6 +91,17 @@ impl<'a> Root<'a> {
             (_, Some(tree), _) => attach(tree, at),
             (Step::Share(index, _), _, Identity::Spare { trees, .. }) => {
                 room::attach(&trees[*index], at)
+            }
+            (Step::Overlay(lower, layer), ..) => {
+                fs::create_dir_all(at)?;
+                overlay::mount_at(at, lower, layer)?;
+                Ok([lower, layer]
+                    .into_iter()
+                    .try_for_each(|it| umount2(it, MntFlags::MNT_DETACH))?)
+            }
+            (Step::Repeat(source, writable), ..) => {
+                let lifted = if *writable { MOUNT_ATTR_RDONLY } else { 0 };
+                attach(&copy(source, READ_ONLY & !lifted)?, at)
             }
             (Step::Scratch(options), ..) => mount_new("tmpfs", at, PLAIN, options),
             (Step::Terminals, ..) => mount_new(

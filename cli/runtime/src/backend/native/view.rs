@@ -13,6 +13,7 @@ use super::tools::Tools;
 use crate::backend::{Blueprint, INIT_BINARY};
 use crate::sys::files;
 use crate::sys::identity::Identity;
+use crate::workspace::copy::Overlay;
 use crate::workspace::environment::Variables;
 
 const SYSTEM: [&str; 11] = [
@@ -55,6 +56,10 @@ pub enum Step {
     Device(PathBuf),
     /// One of the layout's mounts, with its index.
     Share(usize, Mount),
+    /// An overlay of two shares, which it then takes out of sight: the lower one, and its layer.
+    Overlay(PathBuf, PathBuf),
+    /// What the sandbox has at this other path, and whether it may be written.
+    Repeat(PathBuf, bool),
     /// An empty tmpfs, with its options.
     Scratch(String),
     Terminals,
@@ -123,8 +128,27 @@ impl View {
             view.steps
                 .extend(hidden.into_iter().map(|path| (path, Step::Hide)));
         }
-        view.steps.extend(shares);
+        view.shares(shares, &layout.overlays);
         Ok(view)
+    }
+
+    /// An overlay is made aside, and then takes its place among the shares.
+    fn shares(&mut self, shares: Vec<(PathBuf, Step)>, overlays: &[Overlay]) {
+        let is_part = |at: &PathBuf| overlays.iter().any(|it| it.lower == *at || it.layer == *at);
+        let (parts, mut shares): (Vec<_>, Vec<_>) =
+            shares.into_iter().partition(|it| is_part(&it.0));
+        self.steps.extend(parts);
+        for overlay in overlays {
+            let aside = overlay.lower.with_file_name("merged");
+            self.add(
+                &aside,
+                Step::Overlay(overlay.lower.clone(), overlay.layer.clone()),
+            );
+            let repeat = |at: &PathBuf| (at.clone(), Step::Repeat(aside.clone(), overlay.writable));
+            shares.splice(0..0, overlay.targets.iter().map(repeat));
+        }
+        shares.sort_by_key(|(at, _)| at.components().count());
+        self.steps.extend(shares);
     }
 
     /// Returns the directories that are shown.

@@ -71,6 +71,22 @@ pub fn load(files: &[PathBuf], gitdir: Option<&Path>) -> Vec<Setting> {
     settings
 }
 
+/// `files`, and all that they include on whatever condition.
+pub fn with_included(mut files: Vec<PathBuf>) -> Vec<PathBuf> {
+    for index in 0..MAX_FILES {
+        let Some(file) = files.get(index).cloned() else {
+            break;
+        };
+        files.extend(
+            read(&file)
+                .iter()
+                .flatten()
+                .filter_map(|it| it.included(&file)),
+        );
+    }
+    files
+}
+
 fn load_into(settings: &mut Vec<Setting>, file: &Path, gitdir: Option<&Path>, budget: &mut usize) {
     let Some(left) = budget.checked_sub(1) else {
         return;

@@ -87,6 +87,10 @@ pub fn share(
     Ok(Some(gitdir))
 }
 
+pub fn names_in_return(gitdir: &Path, tree: &Path) -> bool {
+    link_back(gitdir, tree).is_some()
+}
+
 enum Link {
     Worktree,
     /// With core.worktree as it is written.

@@ -12,8 +12,9 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
 use fence_config::failure::Failure;
-use fence_config::paths::{Route, shown};
+use fence_config::paths::{self, Route, shown};
 use fence_config::spec::{Mount, Workspace};
+use fence_copy::make::Located;
 
 use super::audit::MAX_LISTED;
 use super::guards::{Guard, Guards};
@@ -123,6 +124,38 @@ impl Plan<'_> {
             }
         }
     }
+}
+
+/// The repository whose checkout is `tree`, for a private copy. As for a share, one that lies
+/// elsewhere must name the checkout in return.
+pub fn locate(tree: &Path) -> Option<Located> {
+    let gitdir =
+        gitdir_of(tree).filter(|it| it.starts_with(tree) || linked::names_in_return(it, tree))?;
+    let common = common_dir(&gitdir);
+    let mut files = config::user_files();
+    files.extend([common.join("config"), gitdir.join("config.worktree")]);
+    let settings = config::load(&files, Some(&gitdir));
+    let own_excludes = config::last(&settings, "core", "excludesfile").map(|it| it.path(tree));
+    let usual_excludes = || Some(paths::config_dir()?.with_file_name("git").join("ignore"));
+    let excludes = own_excludes.or_else(usual_excludes).into_iter();
+
+    let hook_dirs = hook_dirs(&gitdir, Some(tree));
+    // A hook may be a link to a script in the checkout.
+    let hooks = hook_dirs.iter().filter(|dir| !tree.starts_with(dir));
+    let hooks = Vec::from_iter(hooks.flat_map(|dir| fence_config::files::list(dir, MAX_LISTED)));
+    let obeyed = [config::with_included(files), hook_dirs, hooks].concat();
+    let routes = Vec::from_iter(obeyed.iter().filter_map(|it| Route::to(it).ok()));
+    let obeyed = routes
+        .iter()
+        .flat_map(Route::steps)
+        .filter(|it| !tree.starts_with(it));
+    Some(Located {
+        excludes: excludes.chain([common.join("info/exclude")]).collect(),
+        obeyed: obeyed.map(Path::to_owned).collect(),
+        is_reftable: common.join("reftable").is_dir(),
+        gitdir,
+        common,
+    })
 }
 
 /// Where git on the host would look, whether or not that is to be trusted.

@@ -57,6 +57,8 @@ pub struct Redaction {
     any_gone: Option<bool>,
     /// Zero until the command runs.
     ticks: usize,
+    /// Under `--copy`: the only directories of the checkout that the sandbox sees.
+    shown_live: Option<Vec<PathBuf>>,
     warnings: Vec<String>,
 }
 
@@ -96,6 +98,7 @@ impl Redaction {
             search_again: false,
             any_gone: None,
             ticks: 0,
+            shown_live: None,
             warnings: Vec::new(),
             root,
         };
@@ -147,6 +150,14 @@ impl Redaction {
     /// A link cannot be covered, but what it leads to is.
     pub fn hidden(&self) -> impl Iterator<Item = &PathBuf> {
         (self.known.keys()).filter(|path| path.symlink_metadata().is_ok_and(|it| !it.is_symlink()))
+    }
+
+    /// For a sandbox that sees only these directories, in which nothing matches yet. A match that
+    /// the host adds there is a warning, and nothing stops the run.
+    pub fn limit_to(mut self, dirs: Vec<PathBuf>) -> Option<Self> {
+        (self.known, self.unwatched, self.links) = Default::default();
+        self.shown_live = Some(dirs).filter(|it| !it.is_empty());
+        self.shown_live.is_some().then_some(self)
     }
 
     /// Returns all the warnings so far.
@@ -218,7 +229,7 @@ impl Redaction {
             let strict = dir.as_ref().map_or(strict, |it| it.strict);
             match dir.and_then(|dir| Ok(open(&dir.path)?.map(|entries| (dir, entries)))) {
                 Ok(listing) => self.listing = listing,
-                Err(failure) if strict => return Err(failure),
+                Err(failure) if strict && self.shown_live.is_none() => return Err(failure),
                 Err(failure) => self.warn(&failure.to_string()),
             }
         } else if std::mem::take(&mut self.search_again) {
@@ -298,6 +309,15 @@ impl Redaction {
     }
 
     fn appeared(&mut self, dir: &Dir, path: &Path) -> Result<(), Failure> {
+        if let Some(dirs) = &self.shown_live {
+            if dirs.iter().any(|dir| path.starts_with(dir)) {
+                self.warn(&format!(
+                    "{} is new and matches `redact`, but the command can read it: its ignored directory is shown as it is, and not copied",
+                    shown(path)
+                ));
+            }
+            return Ok(());
+        }
         // Only the host can move a hidden file, and this may be where it went.
         let is_gone =
             |(path, was): (&PathBuf, &Option<Inode>)| was.is_some() && inode(path).is_none();

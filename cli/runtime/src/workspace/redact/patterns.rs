@@ -44,9 +44,13 @@ impl Patterns {
     }
 
     pub fn hide(&self, file: &std::path::Path) -> bool {
-        let (mut progress, mut names) = (self.at_root(), file.iter().peekable());
+        self.hide_entry(file, false)
+    }
+
+    pub fn hide_entry(&self, path: &std::path::Path, is_dir: bool) -> bool {
+        let (mut progress, mut names) = (self.at_root(), path.iter().peekable());
         while let Some(name) = names.next() {
-            match self.step(&progress, name, names.peek().is_some()) {
+            match self.step(&progress, name, is_dir || names.peek().is_some()) {
                 (true, _) => return true,
                 (false, inside) => progress = inside,
             }

@@ -1,0 +1,57 @@
+//! Remembers what `fence diff` found, so that `fence apply` brings back nothing that came later.
+
+use std::collections::BTreeMap;
+
+use fence_config::failure::Failure;
+use ring::digest::SHA256;
+
+use super::{Selection, Snapshot};
+use crate::path::RelPath;
+use crate::store::SHOWN;
+use crate::stored;
+use crate::tree::cannot;
+
+/// A digest of each change. A repository's tip is under the path of its `.git`.
+type Digests = BTreeMap<RelPath, String>;
+
+impl Snapshot<'_> {
+    /// The first diff counts for the whole copy, and a later one for what it selects.
+    pub fn select_to_show(&mut self, selection: &Selection) -> Result<(), Failure> {
+        let file = self.copy.dir.join(SHOWN);
+        let before = stored::load::<Digests>(&file)?;
+        let is_first = before.is_none();
+        let mut shown = before.map_or_else(|| self.digests(), Ok)?;
+        self.select(selection)?;
+        if !is_first {
+            shown.extend(self.digests()?);
+        }
+        stored::save(&file, &shown)
+    }
+
+    /// What has changed since a diff showed it. That is nothing if there never was one.
+    pub(crate) fn changed_since_shown(&self) -> Result<Vec<RelPath>, Failure> {
+        let Some(shown) = stored::load::<Digests>(&self.copy.dir.join(SHOWN))? else {
+            return Ok(Vec::new());
+        };
+        let now = self.digests()?.into_iter();
+        let changed = now.filter(|(path, digest)| shown.get(path) != Some(digest));
+        Ok(changed.map(|(path, _)| path).collect())
+    }
+
+    fn digests(&self) -> Result<Digests, Failure> {
+        let tips = self
+            .commits
+            .iter()
+            .map(|it| (it.path.join(".git"), it.tip.clone()));
+        let mut digests = Digests::from_iter(tips);
+        for change in &self.changes {
+            let digest = change.new.map(|new| {
+                let id = self.new.get(new).object_id(&SHA256);
+                id.map(|id| format!("{} {id}", new.git_mode()))
+            });
+            let digest = digest.transpose().map_err(cannot("read", &self.copy.dir))?;
+            digests.insert(change.path.clone(), digest.unwrap_or_default());
+        }
+        Ok(digests)
+    }
+}
