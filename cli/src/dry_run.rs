@@ -10,7 +10,7 @@ use fence_protocol::StepError;
 use fence_protocol::handover::USER;
 use fence_runtime::backend::container;
 use fence_runtime::limits::Resource;
-use fence_runtime::workspace::{Layout, environment};
+use fence_runtime::workspace::{Layout, copy, environment};
 use fence_runtime::{messages, state};
 
 use crate::ui::table;
@@ -33,6 +33,7 @@ pub fn describe(spec: &RunSpec) -> Result<String, Failure> {
         ("labels", settings.labels.iter().map(label).collect()),
         ("command", vec![command(spec)]),
         ("directory", vec![shown(&layout.cwd)]),
+        ("copy", Vec::from_iter(about_copy(spec))),
         ("policy", vec![spec.policy_summary.clone()]),
         ("mounts", mounts(spec, &layout)),
         ("variables", vec![variables(spec, &layout)]),
@@ -49,6 +50,24 @@ pub fn describe(spec: &RunSpec) -> Result<String, Failure> {
     let rows = rows.iter().filter(|(_, lines)| !lines.is_empty());
     let rows = rows.map(|(key, lines)| table::hanging(&format!("{key:11}"), &lines.join("\n")));
     Ok(rows.chain([request]).collect())
+}
+
+fn about_copy(spec: &RunSpec) -> Option<String> {
+    let workspace = spec
+        .files
+        .workspace
+        .as_ref()
+        .filter(|_| copy::is_asked(spec))?;
+    let what = match &spec.settings.reuse_copy {
+        Some(run) => format!("go on in the private copy of {}", printable(run)),
+        None => format!(
+            "get a private copy of {}, and git's objects read-only",
+            shown(&workspace.path)
+        ),
+    };
+    Some(format!(
+        "the command would {what}; only `fence apply` would change the workspace"
+    ))
 }
 
 fn command(spec: &RunSpec) -> String {

@@ -5,6 +5,11 @@
   # Keep the lines for those that you have set.
   # secrets: @SECRETS@
 
+# Have the agent work in a private copy. `fence diff` shows its changes, and
+# nothing in this directory changes until you run `fence apply`.
+# workspace:
+#   copy: true
+
 # Files in the workspace to hide.
 # redact:
 #   - .env

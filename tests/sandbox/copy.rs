@@ -1,5 +1,6 @@
 //! `--copy`: the command works in a private copy, and nothing changes the checkout but `fence apply`.
 
+mod agents;
 mod applying;
 mod generated;
 mod inside;

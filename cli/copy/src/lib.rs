@@ -21,5 +21,5 @@ mod tree;
 
 pub use self::contents::Entry;
 pub use self::path::RelPath;
-pub use self::store::{About, Claim, PrivateCopy, Repository, Status};
+pub use self::store::{About, Claim, PrivateCopy, Repository};
 pub use self::tree::Kind;

@@ -69,10 +69,10 @@ impl Repository {
 
 /// As of the last time that a run ended or an apply finished.
 #[derive(Clone, Copy, Serialize, Deserialize)]
-pub struct Status {
-    pub bytes: u64,
+struct Status {
+    bytes: u64,
     /// Whether nothing would be lost with it.
-    pub is_spent: bool,
+    is_spent: bool,
 }
 
 /// Every entry at the start, in order, each with the stamp that shows it to be unchanged.
@@ -200,8 +200,17 @@ impl PrivateCopy {
         self.dir.join(format!("layers/{overlay}"))
     }
 
-    pub fn status(&self) -> Option<Status> {
+    fn status(&self) -> Option<Status> {
         stored::load(&self.dir.join(STATUS)).ok()?
+    }
+
+    /// Also if that is not known, as while a run has it.
+    pub fn has_work(&self) -> bool {
+        self.status().is_none_or(|it| !it.is_spent)
+    }
+
+    pub fn bytes(&self) -> u64 {
+        self.status().map_or_else(|| self.weigh(), |it| it.bytes)
     }
 
     pub fn set_status(&self, is_spent: bool, _: &Claim) -> Result<(), Failure> {
@@ -210,7 +219,7 @@ impl PrivateCopy {
     }
 
     /// The length of all its files that can be reached.
-    pub fn weigh(&self) -> u64 {
+    fn weigh(&self) -> u64 {
         let (tree, mut ahead) = (Tree(self.dir.clone()), vec![RelPath::default()]);
         let (mut bytes, mut budget) = (0_u64, MAX_ENTRIES);
         while let Some(dir) = ahead.pop() {

@@ -36,7 +36,7 @@ pub struct Args {
 
 selection!(
     AttachFlags,
-    |flag| flag.section == Section::Network || flag.name == "--name",
+    |flag| flag.section == Section::Network || ["--name", "--no-copy"].contains(&flag.name),
     |arg| arg
 );
 

@@ -19,6 +19,12 @@ pub fn settings(request: Request) -> Result<Resolved, Failure> {
         )));
     }
     let spec = &resolved.spec;
+    if spec.settings.copy() {
+        return Err(Failure::config(
+            "workspace.copy is set, and fence cannot give a private copy to a container that it did not start\n\
+             pass --no-copy to restrict only its network, or use `fence run`",
+        ));
+    }
     if spec.ask.is_none() {
         resolve::require_rules(&spec.policy)?;
     }

@@ -1,4 +1,4 @@
-//! `fence clean`. It never touches what is in use, trust records or logins.
+//! `fence clean`. It never touches what is in use, unapplied work, trust records or logins.
 
 use std::fs::File;
 use std::path::{Path, PathBuf};
@@ -6,10 +6,12 @@ use std::path::{Path, PathBuf};
 use fence_config::failure::Failure;
 use fence_config::files;
 use fence_config::paths::shown;
+use fence_copy::PrivateCopy;
 use fence_core::text::printable;
 use fence_protocol::exit;
 use fence_runtime::backend::container;
 use fence_runtime::state::{self, prune, remove_tree};
+use fence_runtime::workspace::copy::kept;
 use fence_runtime::{limits, messages};
 use globset::{Glob, GlobMatcher};
 use nix::fcntl::FlockArg;
@@ -57,6 +59,13 @@ pub fn run(args: Args) -> Result<u8, Failure> {
     );
     report.count(limits::clear_leftovers(), "the", "leftover cgroup");
 
+    // Before the records, which stay for as long as a run has a copy.
+    report.count(kept::remove_spent(0), "the private copy of", "run");
+    report.lines.extend(match PrivateCopy::all().len() {
+        0 => None,
+        1 => Some("kept a private copy that is in use or has unapplied work; `fence discard RUN` removes it".to_owned()),
+        count => Some(format!("kept {count} private copies that are in use or have unapplied work; `fence discard RUN` removes one")),
+    });
     let ended = prune::ended(&state).into_iter();
     let records = ended.filter(|dir| report.remove(dir)).count();
     report.count(records, "the records and logs of", "ended run");

@@ -1,6 +1,7 @@
 //! `fence ps`.
 
 use fence_config::failure::Failure;
+use fence_copy::PrivateCopy;
 use fence_runtime::messages;
 use fence_runtime::state::{self, Found, Status};
 
@@ -39,11 +40,37 @@ pub fn run(args: Args) -> Result<u8, Failure> {
     }
     (listing.runs).retain(|run| args.all || run.status() == Status::Running);
     (listing.runs).retain(|run| run.record.has_labels(&args.label));
+    // A copy that was reused is listed with its latest run.
+    let copies = PrivateCopy::all();
+    let copy_of = |run: &Found| (copies.iter()).find(|it| it.about.runs.last() == Some(&run.id));
+    let runs = listing.runs.iter().map(|run| (run, copy_of(run)));
     if args.json {
-        return output::print(table::json(&listing.runs.iter().map(Found::json).collect()));
+        return output::print(table::json(&runs.map(json).collect()));
     }
-    let rows: Vec<_> = listing.runs.iter().map(row).collect();
-    output::print(table::columns(COLUMNS, &rows))
+    if !args.all || runs.clone().all(|(_, copy)| copy.is_none()) {
+        let rows: Vec<_> = listing.runs.iter().map(row).collect();
+        return output::print(table::columns(COLUMNS, &rows));
+    }
+    let rows = runs.map(|(run, copy)| {
+        let size = copy.map_or("-".to_owned(), |it| messages::bytes(it.bytes()));
+        with_copy(row(run), size)
+    });
+    output::print(table::columns(
+        with_copy(COLUMNS, ("COPY", 10)),
+        &Vec::from_iter(rows),
+    ))
+}
+
+fn with_copy<T>([id, name, status, age, project, command]: [T; 6], copy: T) -> [T; 7] {
+    [id, name, status, age, copy, project, command]
+}
+
+fn json((run, copy): (&Found, Option<&PrivateCopy>)) -> serde_json::Value {
+    let mut json = run.json();
+    if let Some(copy) = copy {
+        json["copy"] = serde_json::json!({"bytes": copy.bytes(), "has_work": copy.has_work()});
+    }
+    json
 }
 
 fn row(run: &Found) -> [String; 6] {

@@ -42,7 +42,7 @@ pub struct Args {
 
 selection!(
     NetworkFlags,
-    |flag| flag.section == Section::Network,
+    |flag| flag.section == Section::Network || flag.name == "--no-copy",
     |arg| arg
 );
 

@@ -1,9 +1,11 @@
 //! `fence wait`.
 
 use fence_config::failure::Failure;
+use fence_copy::PrivateCopy;
 use fence_runtime::messages::{self, Message};
 use fence_runtime::state::unshown::Earlier;
 use fence_runtime::state::{self, EndReason, Found};
+use fence_runtime::workspace::copy::kept;
 
 use crate::ui::output;
 
@@ -14,7 +16,14 @@ pub struct Args {
 }
 
 pub fn run(args: Args) -> Result<u8, Failure> {
-    until_end(&state::find(args.run.as_deref())?)
+    let run = state::find(args.run.as_deref())?;
+    let code = until_end(&run);
+    if let Ok(Some(copy)) = PrivateCopy::of_run(&run.id)
+        && copy.has_work()
+    {
+        messages::say(kept::next_steps(args.run.as_deref().unwrap_or(&run.id)));
+    }
+    code
 }
 
 /// Says what the run could not say itself, and returns its exit code.

@@ -7,6 +7,7 @@ use fence_config::problem::Remark;
 use fence_config::settings::Variable;
 use fence_config::spec::{Home, ProxyChoice, Seccomp};
 use fence_core::rule::Host;
+use fence_runtime::workspace::copy;
 
 use super::agent::TAKEN;
 use super::{Cluster, names};
@@ -23,7 +24,7 @@ const KNOWN_SETTINGS: [&str; 4] = [
     "keep detach notify",
     // These are judged below.
     "workspace backend image env redact home ssh_agent fail_on_deny ask log proxy publish \
-     no_new_privileges seccomp pids name labels",
+     no_new_privileges seccomp pids name labels copy reuse_copy",
 ];
 
 /// Returns the remarks.
@@ -57,6 +58,10 @@ pub fn check(resolved: &Resolved, cluster: &Cluster) -> Result<Vec<Remark>, Fail
         (
             !settings.redact.is_empty(),
             "redact hides no file in a pod; keep those files out of the image and the claim, and drop the key",
+        ),
+        (
+            copy::is_asked(plan),
+            "a pod cannot work in a private copy of a directory on this machine; pass --no-copy, and give it a clone with --workspace-claim",
         ),
         (
             settings.ask(),

@@ -102,7 +102,7 @@ fn apply_gives_the_copys_tree_and_undo_the_original(world: &World) {
     let config = Config {
         cases: CASES,
         rng_seed: RngSeed::Fixed(SEED),
-        max_shrink_iters: 100,
+        max_shrink_iters: 20,
         failure_persistence: None,
         ..Config::default()
     };

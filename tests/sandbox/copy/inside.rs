@@ -10,7 +10,9 @@ variants!([native_user]:
     a_forged_gitdir_pointer_copies_nothing,
     a_copy_that_would_not_fit_or_not_protect_is_refused,
     a_dry_run_makes_no_copy,
+    the_key_cannot_be_dropped_without_trust_or_ignored,
 );
+variants!([docker_user]: a_remote_engine_is_refused_before_a_copy_is_made);
 variants!([native_root]: root_leaves_no_files_of_its_own_in_a_users_checkout);
 
 fn submodules_and_a_linked_worktree_work_in_a_copy(world: &World) {
@@ -207,6 +209,39 @@ fn a_dry_run_makes_no_copy(world: &World) {
         .text();
     assert_has(&text, "a private copy of");
     assert_has(&text, "copies/RUN/tree");
+    assert!(copies(world).is_empty());
+}
+
+fn the_key_cannot_be_dropped_without_trust_or_ignored(world: &World) {
+    world.write(
+        "Agentfile",
+        "workspace: {copy: true}\nnetwork: {allow: [a.test]}\n",
+    );
+    ok(
+        world,
+        "$RUN -- touch copied; $RUN --no-copy -- touch in-place",
+    );
+    assert!(!world.has("copied") && world.has("in-place"));
+    for verb in ["k8s --image agent -- true", "sidecar -c Agentfile"] {
+        assert_has(
+            &host(world, &format!("fence {verb}")).exits(78).stderr,
+            "pass --no-copy",
+        );
+    }
+    host(world, "$RUN --copy --no-cwd -- true").exits(2);
+
+    ok(world, "$RUN -- sed -i 1d Agentfile; fence apply --yes");
+    let asked = host(world, "$RUN -- true").exits(78);
+    assert_has(&asked.stderr, "no longer: work in a private copy");
+}
+
+fn a_remote_engine_is_refused_before_a_copy_is_made(world: &World) {
+    let mut command = world.fence("--copy --net none", &["true"]);
+    let refused = world
+        .spawn(command.env("FENCE_NETD", "sidecar"))
+        .wait()
+        .exits(78);
+    assert_has(&refused.stderr, "--copy needs an engine on this kernel");
     assert!(copies(world).is_empty());
 }
 

@@ -129,10 +129,13 @@ settings! {
         merge: later_wins, trust: restricts(false, "no workspace", "have a workspace");
     copy: Option<bool> = false => boolean()
         .key("workspace.copy", "Whether the command works in a private copy, whose changes you apply afterwards.")
-        .switch(Files, "--copy", Some(true), "Work in a private copy of the workspace; `fence apply` brings the changes back");
+        .switch(Files, "--copy", Some(true), "Work in a private copy of the workspace; `fence apply` brings the changes back")
+        .with(|flag| (flag.overrides, flag.conflicts_with) = (Some("--no-copy"), Some("--no-cwd"))),
+        boolean().switch(Files, "--no-copy", Some(false), "Work in the workspace itself, whatever the files say");
         merge: later_wins, trust: restricts(true, "work in a private copy", "write to the workspace itself");
     reuse_copy: Option<String> => one(Text, values::name)
-        .flag(Files, "--reuse-copy RUN", "Go on in the private copy that an ended run left");
+        .flag(Files, "--reuse-copy RUN", "Go on in the private copy that an ended run left")
+        .with(|flag| flag.conflicts_with = Some("--no-copy"));
         merge: later_wins, trust: harmless();
     start_in_project: Option<bool> = false => boolean()
         .key("workspace.start_in_project", "Shows the workspace at /project too, and starts there.");

@@ -22,9 +22,9 @@ pub enum Format {
 impl Format {
     fn flags(self) -> &'static [&'static str] {
         match self {
-            Self::Exact => &["-M", "--binary"],
-            Self::Readable => &["-M", "--patch"],
-            Self::Stat => &["-M", "--stat=80", "--summary"],
+            Self::Exact => &["--binary"],
+            Self::Readable => &["--patch"],
+            Self::Stat => &["--stat=80", "--summary"],
         }
     }
 }
@@ -50,7 +50,21 @@ impl Snapshot<'_> {
         };
         write().map_err(cannot("write to", &git.dir))?;
         git.run(&["fast-import", "--quiet"], Some(&stream))?;
-        let words = [&["diff-tree", "-r"], format.flags(), &["old", "new", "--"]];
+        // `git apply` stumbles on a rename beside a path that changes its kind.
+        let changes_kind = |it: &Change| {
+            it.old
+                .zip(it.new)
+                .is_some_and(|(old, new)| old.kind != new.kind)
+        };
+        let renames = match format {
+            Format::Exact if self.changes.iter().any(changes_kind) => "--no-renames",
+            _ => "-M",
+        };
+        let words = [
+            &["diff-tree", "-r", renames],
+            format.flags(),
+            &["old", "new", "--"],
+        ];
         git.run(&words.concat(), None).map(Some)
     }
 
@@ -81,7 +95,7 @@ impl Commits {
     pub fn log(&self, format: Format) -> Result<File, Failure> {
         let range = Vec::from_iter(self.range.iter().map(String::as_str));
         let words = [
-            &["log", "--reverse", "--root", "-m"],
+            &["log", "--reverse", "--root", "-m", "-M"],
             format.flags(),
             &range,
             &["--"],

@@ -24,8 +24,8 @@ use crate::netd::RemoteNetd;
 use crate::netd::resolver::ResolverWatch;
 use crate::state::Run;
 use crate::stdio::RemoteTerminal;
-use crate::workspace::Layout;
 use crate::workspace::environment::Variables;
+use crate::workspace::{Layout, copy};
 
 #[cfg(target_os = "linux")]
 const INIT_BINARY: &[u8] = include_bytes!(env!("FENCE_INIT"));
@@ -76,18 +76,24 @@ pub trait Backend {
 
 /// Returns the backend that the settings choose, and the files that its sandbox is to see.
 pub fn open<'a>(spec: &'a RunSpec, run: &Run) -> Result<(Box<dyn Backend + 'a>, Layout), Failure> {
+    let reach = || match &spec.backend {
+        BackendSpec::Native => Ok(None),
+        BackendSpec::Container(settings) => container::reach(settings, spec, run).map(Some),
+    };
+    // A copy takes time to make, so it waits until the engine is known to be able to show it.
+    let reached = copy::is_asked(spec).then(reach).transpose()?;
+    if (reached.iter().flatten()).any(|it| it.engine.facts.is_remote) {
+        return Err(Failure::config(
+            "--copy needs an engine on this kernel, and this one is remote\nuse a local engine or the native backend, or pass --no-copy",
+        ));
+    }
     let is_native = spec.backend.is_native();
     let layout = Layout::plan(spec, &spec.policy, is_native, Some(&run.scratch))?;
-    let writable = layout.mounts.iter().filter(|mount| mount.writable);
-    fence_config::trust::note_writable(&Vec::from_iter(writable.map(|it| it.source.clone())))?;
-    let backend = match &spec.backend {
-        BackendSpec::Native => native::open(spec)?,
-        BackendSpec::Container(settings) => match container::reach(settings, spec, run)? {
-            container if container.engine.facts.is_remote => {
-                remote::open(spec, &layout, run, container)?
-            }
-            container => container::open(spec, container)?,
-        },
+    fence_config::trust::note_writable(&layout.writable_paths())?;
+    let backend = match reached.map_or_else(reach, Ok)? {
+        None => native::open(spec)?,
+        Some(it) if it.engine.facts.is_remote => remote::open(spec, &layout, run, it)?,
+        Some(it) => container::open(spec, it)?,
     };
     Ok((backend, layout))
 }

@@ -43,10 +43,12 @@ pub(super) fn to_limits(state: &Path) {
     }
 }
 
-/// The directories of the runs that are not live, the latest to end first. No record is read.
+/// The directories of the runs that are not live and have no private copy, the latest to end first.
+/// No record is read.
 pub fn ended(state: &Path) -> Vec<PathBuf> {
+    let with_copy = fence_copy::PrivateCopy::runs();
     let mut dirs: Vec<_> = ids_in(&state.join(RUNS))
-        .filter(|id| !is_held(&state.join(LIVE).join(id)))
+        .filter(|id| !with_copy.contains(id) && !is_held(&state.join(LIVE).join(id)))
         .map(|id| state.join(RUNS).join(id))
         .collect();
     dirs.sort_by_cached_key(|dir| {

@@ -292,6 +292,10 @@ impl Supervisor<'_, '_> {
             messages::say(summary::describe(&refused, &self.run.id));
         }
         drop(self.backend);
+        let about_copy = self.layout.copy.take().map(|copy| copy.finish());
+        if has_command && !self.spec.quiet {
+            about_copy.iter().for_each(messages::say);
+        }
         journal.complete_log(netd_failure.is_some());
         Ended {
             outcome: blame_netd(outcome, netd_failure, has_command),

@@ -135,7 +135,7 @@ impl Layout {
         }
         let mut copied = None;
         if copy::is_asked(spec) {
-            copied = layout.plan_copy(spec, &places, &state, scratch)?;
+            copied = Some(layout.plan_copy(spec, &places, &state, scratch)?);
         }
         if let (Some(_), Some(workspace)) = (&copied, workspace) {
             shares.retain(|it| it.source != workspace.path || !places.contains(&it.target));
@@ -202,14 +202,11 @@ impl Layout {
         places: &[PathBuf],
         state: &Path,
         scratch: Option<&Path>,
-    ) -> Result<Option<Vec<Mount>>, Failure> {
+    ) -> Result<Vec<Mount>, Failure> {
         let Some(workspace) = &spec.files.workspace else {
-            return match spec.settings.reuse_copy {
-                Some(_) => Err(Failure::usage(
-                    "--reuse-copy needs a workspace\ndrop --no-cwd",
-                )),
-                None => Ok(None),
-            };
+            return Err(Failure::usage(
+                "--reuse-copy needs a workspace, and this run has none",
+            ));
         };
         let redaction = self.redaction.take();
         let plan = copy::Plan {
@@ -244,7 +241,17 @@ impl Layout {
                 paths::shown(&path)
             ))
         })?);
-        Ok(Some(planned.mounts))
+        Ok(planned.mounts)
+    }
+
+    /// The host's paths that the sandbox can write, but for a private copy, in which nobody else works.
+    pub fn writable_paths(&self) -> Vec<PathBuf> {
+        let writable = self.mounts.iter().filter(|mount| mount.writable);
+        let is_copy = |path: &PathBuf| self.copy.as_ref().is_some_and(|it| it.holds(path));
+        (writable
+            .map(|it| it.source.clone())
+            .filter(|it| !is_copy(it)))
+        .collect()
     }
 
     /// Whether a host path lies in a writable mount.

@@ -51,7 +51,9 @@ pub fn read(bytes: &[u8], origin: &Origin<'_>, layer: &mut Layer) {
     {
         let mut found = Found::new();
         gather(&root, "", &mut reader, &mut found);
-        found.retain(|path, _| !network_only || path.starts_with("network."));
+        // A copy is read so that it can be refused: its user counts on the files being safe.
+        let is_kept = |path: &str| path.starts_with("network.") || path == "workspace.copy";
+        found.retain(|path, _| !network_only || is_kept(path));
         for (key, read) in &TABLE.keys {
             // A bare ~ is for the key to refuse: YAML's nothing, but the author's home.
             let given = |node: &&Node| {

@@ -7,6 +7,7 @@ use fence_config::paths::{self, shown};
 use fence_copy::apply::Checkout;
 use fence_copy::review::Snapshot;
 use fence_copy::{Claim, PrivateCopy};
+use fence_core::text::{printable, shell_word};
 
 use crate::messages;
 use crate::state::{self, Found, remove_tree};
@@ -69,6 +70,12 @@ pub fn describe(snapshot: &Snapshot) -> String {
     }
 }
 
+/// `run` is a name or an id.
+pub fn next_steps(run: &str) -> String {
+    let run = printable(shell_word(run));
+    format!("next: `fence diff {run}`, then `fence apply {run}` or `fence discard {run}`")
+}
+
 pub fn counted(count: usize, noun: &str) -> String {
     format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
 }
@@ -114,7 +121,7 @@ fn remove(dir: &Path, claim: &Claim) -> Result<(), Failure> {
 
 /// Removes the copies that hold no work, but for the latest `kept`. Returns how many went.
 pub fn remove_spent(kept: usize) -> usize {
-    let is_spent = |copy: &PrivateCopy| copy.status().is_some_and(|it| it.is_spent);
+    let is_spent = |copy: &PrivateCopy| !copy.has_work();
     let mut spent = Vec::from_iter(PrivateCopy::all().into_iter().filter(is_spent));
     spent.sort_by_cached_key(|it| {
         std::cmp::Reverse(it.dir.metadata().and_then(|it| it.modified()).ok())

@@ -12,7 +12,7 @@ use fence_config::paths::shown;
 use fence_config::spec::{Mount, RunSpec, Workspace};
 use fence_copy::make::{self, Source};
 use fence_copy::{Claim, PrivateCopy, RelPath};
-use fence_core::text::{printable, shell_word};
+use fence_core::text::printable;
 
 pub use self::rules::snapshot;
 use super::provided::PLACE;
@@ -40,7 +40,7 @@ pub struct Overlay {
 }
 
 pub fn is_asked(spec: &RunSpec) -> bool {
-    spec.settings.copy() || spec.settings.reuse_copy.is_some()
+    spec.settings.copy() && spec.files.workspace.is_some() || spec.settings.reuse_copy.is_some()
 }
 
 /// What the copy adds to the layout.
@@ -87,7 +87,7 @@ impl Plan<'_> {
                 return Ok(self.show(&PrivateCopy { dir, about }));
             }
         };
-        let (planned, label) = (self.show(&copy), printable(shell_word(name.unwrap_or(run))));
+        let (planned, label) = (self.show(&copy), name.unwrap_or(run).to_owned());
         let in_use = Some(InUse { copy, claim, label });
         Ok(Planned { in_use, ..planned })
     }
@@ -240,6 +240,10 @@ pub(super) fn run_of(scratch: &Path) -> &str {
 }
 
 impl InUse {
+    pub(super) fn holds(&self, path: &Path) -> bool {
+        path.starts_with(&self.copy.dir)
+    }
+
     /// Call it once the sandbox has ended. Returns the lines for the exit summary.
     pub fn finish(self) -> String {
         let Self { copy, claim, label } = self;
@@ -251,9 +255,9 @@ impl InUse {
             Ok(it) => (
                 false,
                 format!(
-                    "the private copy has {}, and your checkout is as it was\n\
-                 next: `fence diff {label}`, and then `fence apply {label}` or `fence discard {label}`",
-                    kept::describe(&it)
+                    "the private copy has {}\n{}",
+                    kept::describe(&it),
+                    kept::next_steps(&label)
                 ),
             ),
         };
