@@ -4,6 +4,7 @@
 //! cli  -> init   Spec, with a connection to netd and the command's streams
 //! init -> netd   Sockets, opened inside the sandbox
 //! netd -> init   Load (the ruleset), Relay if netd may not write the sets, then Ready
+//! cli  -> init   Limited, on the native backend
 //! init -> cli    Ready, with the terminal; init has no privilege from here on
 //! cli  -> init   Start
 //! init -> cli    Started, Stopped any number of times, then Exited
@@ -36,6 +37,8 @@ pub const SOCKET_NAME: &str = "handover";
 pub enum ToInit {
     /// Descriptors: the connection to netd, then each `Stream::Passed`.
     Spec(Box<Spec>),
+    /// init is in the cgroups that limit it.
+    Limited,
     /// Descriptor: a connection from `fence exec`.
     Client,
     /// Descriptors: each `Stream::Passed`.
@@ -58,6 +61,8 @@ pub enum FromInit {
     Ready,
     /// The program was found, and runs.
     Started,
+    /// A line for the user.
+    Note(String),
     Stopped {
         signal: i32,
     },
@@ -87,6 +92,9 @@ pub struct Spec {
     pub streams: [Stream; 3],
     pub no_new_privileges: bool,
     pub seccomp: bool,
+    pub nested: bool,
+    /// Those of `--device`.
+    pub devices: Vec<PathBuf>,
     pub network: Network,
     /// Set in a container, whose files init has to adjust.
     pub image: Option<ImageSetup>,

@@ -55,6 +55,9 @@ pub fn of(spec: &RunSpec) -> Vec<String> {
     if spec.settings.seccomp() == Seccomp::Unconfined {
         warnings.push("seccomp is unconfined, so the command may make any system call; promise 6 does not hold".to_owned());
     }
+    if spec.settings.nested() {
+        warnings.push("--nested opens much more of the kernel to the command, such as its own mounts and nftables, and so more of the kernel's flaws".to_owned());
+    }
     let mut shares = Vec::from_iter(files.mounts.iter().map(|it| &*it.source));
     shares.extend(files.workspace.iter().map(|it| &*it.path));
     warnings.extend(sockets(&shares));

@@ -282,6 +282,14 @@ settings! {
         custom(Shape::Flag, |r, node| r.flag(node).max(r.settings().read_only_root))
             .key("container.read_only_root", "The same as readonly_root. If either is true, it is.");
         merge: later_wins, trust: restricts(true, "read-only root", "write to the root");
+    nested: Option<bool> = false => boolean()
+        .key("container.nested", "Whether the command may make namespaces and mounts of its own.")
+        .switch(Sandbox, "--nested", Some(true), "Let the command make sandboxes of its own, as bubblewrap, Chromium and Podman do");
+        merge: later_wins, trust: opens(true, Beyond, "make namespaces of its own (nested)", "no nested namespaces");
+    devices: Vec<String> => many(Texts, values::device, Vec::from)
+        .key("container.devices", "GPUs, KVM or FUSE to show, as paths or globs below /dev.")
+        .flag(Sandbox, "--device PATH...", "Show a GPU, KVM or FUSE, as in /dev/kvm or '/dev/nvidia*'");
+        merge: adds_up, trust: each(Beyond, |device| format!("use the device {device}"));
     seccomp: Option<Seccomp> = Seccomp::Default => custom(Text, |r, node| r.seccomp(node))
         .key("container.seccomp_profile", "default, unconfined, or the path of a JSON profile.");
         merge: later_wins, trust: graded_by(grants::seccomp);

@@ -153,6 +153,17 @@ pub fn name(text: &str) -> Result<String, Problem> {
     or(word(text, "._-", MAX_NAME), "it is not a name", &fix)
 }
 
+/// A path, whose last part may be a glob.
+pub fn device(text: &str) -> Result<String, Problem> {
+    let is_plain = text.starts_with("/dev/") && !text.split('/').any(|part| part == "..");
+    (is_plain.then(|| text.to_owned())).ok_or_else(|| {
+        Problem::new(
+            "it is not a path below /dev",
+            "write it as in /dev/kvm or /dev/dri/renderD*",
+        )
+    })
+}
+
 pub fn image(text: &str) -> Result<String, Problem> {
     let fix = "write one such as ubuntu:24.04";
     let name = word(text, "._-/:@", MAX_IMAGE);

@@ -48,6 +48,11 @@ pub trait Backend {
     /// A backend that attaches to a namespace has no init, and puts the rules in place itself.
     fn start(&mut self, blueprint: Blueprint<'_>) -> Result<Option<Started>, Failure>;
 
+    /// init is putting the network rules in place, and still has its privileges.
+    fn before_confinement(&mut self, _init: &Init) -> Result<(), Failure> {
+        Ok(())
+    }
+
     /// The network rules are in place, and the command is about to start.
     fn before_command(&mut self) -> Result<(), Failure> {
         Ok(())
@@ -92,6 +97,11 @@ pub fn open<'a>(spec: &'a RunSpec, run: &Run) -> Result<(Box<dyn Backend + 'a>, 
     fence_config::trust::note_writable(&layout.writable_paths())?;
     let backend = match reached.map_or_else(reach, Ok)? {
         None => native::open(spec)?,
+        Some(it) if it.engine.facts.is_remote && !layout.devices.is_empty() => {
+            return Err(Failure::config(
+                "--device names this machine's devices, and the engine is remote\nuse a local engine or the native backend",
+            ));
+        }
         Some(it) if it.engine.facts.is_remote => remote::open(spec, &layout, run, it)?,
         Some(it) => container::open(spec, it)?,
     };
@@ -149,6 +159,14 @@ pub struct Started {
     /// If the command's terminal is on another kernel.
     pub screen: Option<Box<dyn RemoteTerminal>>,
     pub warnings: Vec<String>,
+}
+
+/// The kernel's own files in /proc and /sys obey root's uid, and a nested sandbox can mount them afresh.
+pub(crate) fn nested_as_root() -> Failure {
+    Failure::not_enforced(
+        "--nested is not safe here, since the command has root's uid or could gain it\n\
+         run fence as another user on the native backend, and leave no_new_privileges on",
+    )
 }
 
 #[cfg(not(target_os = "linux"))]

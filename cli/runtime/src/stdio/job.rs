@@ -11,6 +11,7 @@ use nix::poll::{PollFd, PollFlags};
 use nix::sys::signal::Signal;
 
 use super::{Master, Streams, Terminal};
+use crate::messages;
 use crate::sys::signals::{Interrupt, Signals};
 
 /// How often to look for what wakes nobody, such as `fg` on a running job.
@@ -103,6 +104,10 @@ impl Job {
         }
         Ok(match ready[0].then(|| self.init.recv()) {
             None => Step::Nothing,
+            Some(Ok(FromInit::Note(line))) => {
+                messages::say(line);
+                Step::Nothing
+            }
             Some(Ok(FromInit::Started)) => Step::Started,
             Some(Ok(FromInit::Exited {
                 code,

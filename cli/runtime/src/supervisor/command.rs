@@ -9,7 +9,7 @@ use fence_config::spec::{RunSpec, Seccomp};
 use fence_protocol::exit;
 use fence_protocol::handover::{FromInit, Spec, ToInit};
 
-use crate::backend::{NETWORK, Started};
+use crate::backend::{self, Backend, NETWORK, Started};
 use crate::console::Console;
 use crate::messages;
 use crate::stdio::{Job, Master, Step, Streams};
@@ -33,11 +33,17 @@ impl Command {
     /// a `console`.
     pub fn set_up(
         started: Started,
+        backend: &mut dyn Backend,
         spec: &RunSpec,
         layout: &Layout,
         ignored_signals: Vec<i32>,
         console: Option<&Arc<Console>>,
     ) -> Result<Self, Failure> {
+        let is_root =
+            started.ids.0 == 0 || started.image.is_some() && !spec.settings.no_new_privileges();
+        if spec.settings.nested() && is_root {
+            return Err(backend::nested_as_root());
+        }
         let cannot_keep =
             |error| Failure::other(format!("cannot keep the command's output: {error}"));
         let mut streams = match console {
@@ -59,6 +65,8 @@ impl Command {
             streams: streams.kinds(),
             no_new_privileges: spec.settings.no_new_privileges(),
             seccomp: spec.settings.seccomp() != Seccomp::Unconfined,
+            nested: spec.settings.nested(),
+            devices: layout.devices.clone(),
             network: NETWORK,
             image: started.image,
         };
@@ -74,6 +82,7 @@ impl Command {
         // A copy kept here would hide init's end from netd, and the command's from its pipes.
         drop(passed);
         let files = Watch::start(spec, layout);
+        backend.before_confinement(&init)?;
         let master = match init.recv_with() {
             Ok((FromInit::Ready, mut terminal)) => terminal.pop(),
             Ok((FromInit::Failed { code, message }, _)) => return Err(Failure::new(code, message)),

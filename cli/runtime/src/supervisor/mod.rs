@@ -159,7 +159,14 @@ impl Supervisor<'_, '_> {
             warnings.splice(0..0, std::mem::take(&mut started.warnings));
             warnings.extend((spec.network.publish.iter()).filter_map(|it| it.warning()));
             let console = self.console.as_ref();
-            let command = Command::set_up(started, spec, &self.layout, ignored_signals, console)?;
+            let command = Command::set_up(
+                started,
+                self.backend.as_mut(),
+                spec,
+                &self.layout,
+                ignored_signals,
+                console,
+            )?;
             let init = self.command.insert(command).job.init.try_clone();
             let clients = init.and_then(|init| self.listen(init));
             self.clients = Some(clients.map_err(state::cannot_write(&run.scratch))?);

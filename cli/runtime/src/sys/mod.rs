@@ -1,5 +1,6 @@
 //! Thin wrappers around the operating system, which know nothing of runs.
 
+pub mod devices;
 pub mod files;
 #[cfg(target_os = "linux")]
 pub mod identity;

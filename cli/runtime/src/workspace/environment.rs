@@ -5,7 +5,15 @@ use std::path::Path;
 pub use fence_config::spec::Variables;
 use fence_protocol::handover::{HOME, USER};
 
-const INHERITED: [&str; 5] = ["TERM", "LANG", "LC_ALL", "LC_CTYPE", "TZ"];
+const INHERITED: [&str; 7] = [
+    "TERM",
+    "COLORTERM",
+    "NO_COLOR",
+    "LANG",
+    "LC_ALL",
+    "LC_CTYPE",
+    "TZ",
+];
 pub const DEFAULT_PATH: &str = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin";
 
 /// Later wins: the backend's variables, fence's, the caller's few, and the named ones.

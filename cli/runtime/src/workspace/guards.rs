@@ -120,6 +120,23 @@ impl Guards {
         Ok(mounts)
     }
 
+    /// For `--nested`: the guarded paths that the command could rename or remove. The kernel protects
+    /// a mount point only from the namespaces that have the mount, and a nested one can drop it.
+    pub fn movable(&self, shares: &[Mount], state: &Path) -> Result<Vec<PathBuf>, Failure> {
+        let in_reach = |path: &&PathBuf| {
+            let is_around = |it: &Mount| path.starts_with(&it.source) && **path != it.source;
+            shares.iter().any(|it| it.writable && is_around(it))
+        };
+        let mut own = user_policies().into_iter().chain([state.to_owned()]);
+        match own.find(|path| in_reach(&path)) {
+            Some(path) => Err(Failure::config(format_args!(
+                "--nested cannot protect {}, which is fence's own and lies in a writable mount\nshare a smaller directory, or share it read-only",
+                shown(&path)
+            ))),
+            None => Ok(self.0.keys().filter(in_reach).cloned().collect()),
+        }
+    }
+
     fn too_many(&self, limit: usize) -> Failure {
         let hidden = self.0.values().filter(|it| **it == Guard::Hidden).count();
         let (what, cure) = match self.0.len() - hidden {

@@ -54,11 +54,14 @@ pub struct Layout {
     pub cwd: PathBuf,
     pub env: Variables,
     pub warnings: Vec<String>,
+    /// Those of `--device`, which the sandbox has at the same paths.
+    pub devices: Vec<PathBuf>,
     /// Under `--copy`. Only the native backend is given overlays.
     pub copy: Option<copy::InUse>,
     pub overlays: Vec<copy::Overlay>,
     /// For the watch, which takes the last two.
     repositories: Vec<PathBuf>,
+    movable: Vec<PathBuf>,
     redaction: Cell<Option<Redaction>>,
     relay: Cell<Option<ssh_agent::Relay>>,
     _home: Option<HomeDir>,
@@ -118,6 +121,7 @@ impl Layout {
         let mut layout = Self {
             cwd: places.first().map_or(HOME.into(), PathBuf::clone),
             warnings: spec.warnings.clone(),
+            devices: crate::sys::devices::find(&spec.settings.devices)?,
             ..Self::default()
         };
 
@@ -180,6 +184,9 @@ impl Layout {
         );
         shares.extend(own);
 
+        if spec.settings.nested() {
+            layout.movable = guards.movable(&shares, &state)?;
+        }
         layout.mounts = guards.apply(shares, &state, &provided)?;
         if !provided.dry {
             shares::make_mount_points(&layout.mounts)?;

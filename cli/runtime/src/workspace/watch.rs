@@ -1,6 +1,7 @@
 //! Watches, while the command runs, for what a mount cannot prevent.
 
 use std::collections::BTreeSet;
+use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::sync::mpsc::{Receiver, RecvTimeoutError, SyncSender, sync_channel};
 use std::time::{Duration, Instant};
@@ -27,6 +28,8 @@ pub struct Watch {
     redaction: Option<Redaction>,
     relay: Option<Relay>,
     policies: Vec<PolicyFile>,
+    /// Under `--nested`: protected paths, each with the file that was there at the start.
+    movable: Vec<(PathBuf, Option<(u64, u64)>)>,
     /// Links on the way to fence's own directories that the sandbox can change, and their targets.
     links: Vec<paths::Link>,
     /// Until its thread starts, with its ends of the two channels.
@@ -65,6 +68,7 @@ impl Watch {
             redaction: layout.redaction.take(),
             relay: layout.relay.take(),
             policies: policies.map(PolicyFile::new).collect(),
+            movable: (layout.movable.iter().map(|it| (it.clone(), identity(it)))).collect(),
             links: links.filter(|link| layout.can_write(&link.at)).collect(),
             auditor: Some((auditor, ticked, warnings)),
             ticks: Some(ticks),
@@ -77,7 +81,10 @@ impl Watch {
     /// lines for the user; an error stops the run. Only that last call waits for anything.
     pub fn check(&mut self, ended: bool) -> Result<Vec<String>, Failure> {
         let mut reports = Vec::new();
-        match self.redaction.as_mut().map(|it| it.check(ended)) {
+        let redaction = self.redaction.as_mut();
+        let checked =
+            check_movable(&mut self.movable).map(|()| redaction.map(|it| it.check(ended)));
+        match checked.unwrap_or_else(|failure| Some(Err(failure))) {
             None => {}
             Some(Ok(warnings)) => reports = warnings,
             Some(Err(failure)) if ended => {
@@ -164,6 +171,23 @@ impl PolicyFile {
             path,
         }
     }
+}
+
+fn check_movable(movable: &mut Vec<(PathBuf, Option<(u64, u64)>)>) -> Result<(), Failure> {
+    let moved = movable
+        .iter()
+        .position(|(path, file)| identity(path) != *file);
+    moved.map_or(Ok(()), |index| {
+        Err(Failure::not_enforced(format_args!(
+            "{} is read-only or hidden, and has been moved, removed or replaced, which --nested makes possible; \
+             check it before you use the workspace\nthe command was stopped",
+            shown(&movable.swap_remove(index).0)
+        )))
+    })
+}
+
+fn identity(path: &Path) -> Option<(u64, u64)> {
+    path.symlink_metadata().ok().map(|it| (it.dev(), it.ino()))
 }
 
 fn contents(path: &Path) -> Option<Vec<u8>> {

@@ -5,11 +5,16 @@ use std::os::unix::fs::{PermissionsExt, lchown, symlink};
 use std::path::Path;
 use std::{fs, io};
 
-use fence_protocol::handover::HOME;
+use fence_protocol::handover::{HOME, Spec};
 use fence_protocol::image_setup::{Accounts, ImageSetup};
 use fence_protocol::{Context, StepError};
 
-pub fn adjust(setup: &ImageSetup, uid: u32, gid: u32) -> Result<(), StepError> {
+pub fn adjust(setup: &ImageSetup, spec: &Spec) -> Result<(), StepError> {
+    let (uid, gid) = (spec.uid, spec.gid);
+    for device in &spec.devices {
+        // A rootful engine makes a node of the container's own. A rootless one mounts the host's, and this fails.
+        let _ = lchown(device, Some(uid), None);
+    }
     if setup.read_only {
         return Ok(());
     }

@@ -1,5 +1,6 @@
 //! The sandbox's first process. It is static, so it runs in any image.
 
+mod cgroups;
 mod channels;
 mod command;
 mod descriptors;
@@ -9,6 +10,7 @@ mod opener;
 mod owner;
 mod privilege;
 mod process_lookup;
+mod refused_calls;
 mod relay;
 mod seccomp;
 mod supervise;
@@ -23,6 +25,7 @@ use fence_init::sockets::Sockets;
 use fence_init::{network, nfnetlink};
 use fence_protocol::handover::{self, FromNetd, Spec, ToInit, ToNetd};
 use fence_protocol::{Context, StepError, exit};
+use nix::unistd::{AccessFlags, access};
 
 use crate::channels::{Cli, Netd};
 use crate::command::{Failure, Streams, out_of_order};
@@ -68,12 +71,23 @@ fn run(cli: &Cli) -> Result<Ended, Failure> {
     let mut channels = set_up_firewall(&netd, &spec, ipv6)?.into_iter();
     let lookups = channels.next().ok_or_else(out_of_order)?;
     let opener = Opener::new(channels.next().ok_or_else(out_of_order)?);
-    if let Some(setup) = &spec.image {
-        image::adjust(setup, spec.uid, spec.gid)?;
+    match &spec.image {
+        Some(setup) => image::adjust(setup, &spec)?,
+        None => match cli.recv().context("waiting for the limits")? {
+            // The limits hold all the same where they cannot be shown.
+            ToInit::Limited => _ = cgroups::show(),
+            _ => return Err(out_of_order()),
+        },
     }
 
     // The command inherits this, so it never runs a moment without it.
-    privilege::confine(&spec)?;
+    let held_calls = privilege::confine(&spec)?;
+    for device in &spec.devices {
+        access(device, AccessFlags::R_OK | AccessFlags::W_OK).context(format_args!(
+            "--device {}: the command's user cannot open it",
+            device.display()
+        ))?;
+    }
 
     // After the change of user, so that the terminal is the command's own.
     let (streams, foreground) = Streams::offer(cli, spec.streams, passed)?;
@@ -88,12 +102,14 @@ fn run(cli: &Cli) -> Result<Ended, Failure> {
         exec: &|client| exec::start(client, &spec),
         netd,
         opener,
+        held_calls,
+        stderr,
     };
     Ok(supervise::until_exit(
         &command,
         &signals,
         cli,
-        Some(&sandbox),
+        Some(sandbox),
     )?)
 }
 

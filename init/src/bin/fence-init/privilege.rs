@@ -1,5 +1,7 @@
 //! Gives up privilege, for good.
 
+use std::os::fd::OwnedFd;
+
 use fence_init::capabilities::{self, CapabilitySet};
 use fence_protocol::handover::Spec;
 use fence_protocol::{Context, StepError};
@@ -42,25 +44,23 @@ pub fn drop_to(uid: u32, gid: u32, keep: CapabilitySet) -> Result<(), StepError>
     hide()
 }
 
-/// Becomes the command's user, as hardened as the spec says.
-pub fn confine(spec: &Spec) -> Result<(), StepError> {
+/// Becomes the command's user, as hardened as the spec says. Returns what `seccomp::install` does.
+pub fn confine(spec: &Spec) -> Result<Option<OwnedFd>, StepError> {
+    let filter = || match spec.seccomp {
+        true => seccomp::install(spec.nested),
+        false => Ok(None),
+    };
     // The native backend maps no root, so there nothing could be gained anyway.
     if spec.no_new_privileges || spec.image.is_none() {
         drop_to(spec.uid, spec.gid, NONE)?;
-        return if spec.seccomp {
-            seccomp::install()
-        } else {
-            Ok(())
-        };
+        return filter();
     }
     // First: without no_new_privs, it takes CAP_SYS_ADMIN.
-    if spec.seccomp {
-        seccomp::install()?;
-    }
+    let listener = filter()?;
     capabilities::narrow_bounding_set(GAINABLE).context("narrowing the capability bounding set")?;
     become_user(spec.uid, spec.gid)?;
     capabilities::keep_only(NONE, false).context("dropping capabilities")?;
-    hide()
+    hide().map(|()| listener)
 }
 
 fn become_user(uid: u32, gid: u32) -> Result<(), StepError> {

@@ -24,7 +24,7 @@ const FOLD_FOR: Duration = Duration::from_secs(60);
 const MAX_TOLD: usize = 10_000;
 
 /// Device and inode.
-type Identity = Option<(u64, u64)>;
+pub type Identity = Option<(u64, u64)>;
 
 pub fn identity(stream: BorrowedFd<'_>) -> Identity {
     nix::sys::stat::fstat(stream)
@@ -103,7 +103,7 @@ impl Notifier {
     }
 }
 
-fn stderr_of(pid: i32) -> Option<File> {
+pub fn stderr_of(pid: i32) -> Option<File> {
     let info = fs::read_to_string(format!("/proc/{pid}/fdinfo/2")).ok()?;
     let flags = i32::from_str_radix(
         info.lines()
@@ -135,7 +135,7 @@ fn take_descriptor(pid: i32, number: i32) -> Option<File> {
 }
 
 /// Writes only where a line of text does no harm, and only if it can at once.
-fn write_line(mut stream: &File, line: &[u8]) -> bool {
+pub fn write_line(mut stream: &File, line: &[u8]) -> bool {
     let Ok(kind) = stream.metadata().map(|metadata| metadata.file_type()) else {
         return false;
     };

@@ -36,7 +36,7 @@ pub fn start(
     descriptors::close_all_but(&mut [nftables.as_raw_fd(), netd.as_fd().as_raw_fd()]);
     let uid = if command_uid == UID { UID - 1 } else { UID };
     if privilege::drop_to(uid, uid, CapabilitySet::NET_ADMIN)
-        .and_then(|()| seccomp::install())
+        .and_then(|()| seccomp::install(false).map(drop))
         .is_ok()
     {
         while let Ok(edits) = netd.recv() {

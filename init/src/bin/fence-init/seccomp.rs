@@ -1,15 +1,20 @@
 //! fence's system call filter, the same on every backend. It shuts the ways
 //! around a namespace, and large parts of the kernel that builds do not need.
-//! A call made through another ABI, such as i386, kills the process.
+//! A call made through another ABI, such as i386, ends the process.
+
+use std::os::fd::{FromRawFd, OwnedFd};
 
 use fence_init::seccomp::Calls;
 use fence_protocol::{Context, StepError};
-use seccompiler::SeccompAction::{Allow, Errno};
+use nix::errno::Errno;
+use seccompiler::SeccompAction::{self, Allow};
 use seccompiler::SeccompCmpOp::{Eq, MaskedEq, Ne};
 use seccompiler::{BackendError, BpfProgram};
 
-const FORBIDDEN: [i64; 22] = [
-    // Other namespaces, and other views of the file system.
+const REFUSE: SeccompAction = SeccompAction::Errno(libc::EPERM as u32);
+
+/// Other namespaces, and other views of the file system. `--nested` allows these.
+const NESTING: [i64; 9] = [
     libc::SYS_setns,
     libc::SYS_mount,
     libc::SYS_umount2,
@@ -19,6 +24,9 @@ const FORBIDDEN: [i64; 22] = [
     libc::SYS_fsopen,
     libc::SYS_fspick,
     libc::SYS_mount_setattr,
+];
+
+const FORBIDDEN: [i64; 13] = [
     libc::SYS_open_by_handle_at,
     // The caller's keyrings are inherited across every namespace.
     libc::SYS_keyctl,
@@ -63,27 +71,77 @@ const SOCKET_FAMILIES: [i32; 4] = [
     libc::AF_NETLINK,
 ];
 
-/// The caller has set no_new_privs, or has CAP_SYS_ADMIN. seccompiler's own call would set the first.
-pub fn install() -> Result<(), StepError> {
-    for program in programs().context("building the seccomp filter")? {
-        let filter = libc::sock_fprog {
-            len: program.len() as u16,
-            filter: program.as_ptr().cast_mut().cast(),
-        };
-        let mode = libc::SECCOMP_SET_MODE_FILTER;
-        // SAFETY: `filter` describes `program`, which has the kernel's layout and is only read.
-        let status = unsafe { libc::syscall(libc::SYS_seccomp, mode, 0, &filter) };
-        nix::errno::Errno::result(status).context("installing the seccomp filter")?;
+/// The caller has set no_new_privs, or has CAP_SYS_ADMIN. Returns the descriptor on which the calls
+/// that are worth a word wait for their refusal. Once that is closed, they fail with ENOSYS.
+///
+/// A process can have only one such descriptor above it, and under `--nested` another sandbox may want it.
+pub fn install(nested: bool) -> Result<Option<OwnedFd>, StepError> {
+    let building = "building the seccomp filter";
+    let (mut programs, mut listener) = (programs(nested).context(building)?, None);
+    if !nested {
+        let mut waiting = own_sandboxes(true).context(building)?;
+        replace(&mut waiting, REFUSE.into(), libc::SECCOMP_RET_USER_NOTIF);
+        replace(
+            &mut waiting,
+            libc::SECCOMP_RET_KILL_PROCESS,
+            libc::SECCOMP_RET_USER_NOTIF,
+        );
+        match load(&waiting, libc::SECCOMP_FILTER_FLAG_NEW_LISTENER) {
+            Ok(fd) => {
+                // SAFETY: the kernel has just made it.
+                listener = Some(unsafe { OwnedFd::from_raw_fd(fd as i32) });
+                // That filter now stops every call of another ABI, and a kill here would come first.
+                (programs.iter_mut()).for_each(|it| {
+                    replace(it, libc::SECCOMP_RET_KILL_PROCESS, libc::SECCOMP_RET_ALLOW)
+                });
+            }
+            // Something around fence has the one descriptor.
+            Err(_) => programs.push(own_sandboxes(false).context(building)?),
+        }
     }
-    Ok(())
+    for program in programs {
+        load(&program, 0).context("installing the seccomp filter")?;
+    }
+    Ok(listener)
 }
 
-fn programs() -> Result<Vec<BpfProgram>, BackendError> {
-    let mut forbidden = Calls::new(&FORBIDDEN);
-    for flag in NAMESPACES.map(|flag| flag as u64) {
-        forbidden.add(libc::SYS_clone, &[(0, MaskedEq(flag), flag)])?;
-        forbidden.add(libc::SYS_unshare, &[(0, MaskedEq(flag), flag)])?;
+/// seccompiler's own call would set no_new_privs.
+fn load(program: &BpfProgram, flags: libc::c_ulong) -> nix::Result<libc::c_long> {
+    let filter = libc::sock_fprog {
+        len: program.len() as u16,
+        filter: program.as_ptr().cast_mut().cast(),
+    };
+    let mode = libc::SECCOMP_SET_MODE_FILTER;
+    // SAFETY: `filter` describes `program`, which has the kernel's layout and is only read.
+    Errno::result(unsafe { libc::syscall(libc::SYS_seccomp, mode, flags, &filter) })
+}
+
+/// seccompiler has no action for a notification, and always kills for another ABI.
+fn replace(program: &mut BpfProgram, verdict: u32, with: u32) {
+    let returns = (libc::BPF_RET | libc::BPF_K) as u16;
+    let all = program
+        .iter_mut()
+        .filter(|it| it.code == returns && it.k == verdict);
+    all.for_each(|it| it.k = with);
+}
+
+fn own_sandboxes(has_listener: bool) -> Result<BpfProgram, BackendError> {
+    let mut calls = Calls::new(&[]);
+    // If ours were ever closed, a listener of the command's own could let these calls through.
+    if has_listener {
+        let flag = libc::SECCOMP_FILTER_FLAG_NEW_LISTENER;
+        calls.add(libc::SYS_seccomp, &[(1, MaskedEq(flag), flag)])?;
     }
+    for flag in NAMESPACES.map(|flag| flag as u64) {
+        calls.add(libc::SYS_clone, &[(0, MaskedEq(flag), flag)])?;
+        calls.add(libc::SYS_unshare, &[(0, MaskedEq(flag), flag)])?;
+    }
+    calls.filter(REFUSE, Allow)
+}
+
+fn programs(nested: bool) -> Result<Vec<BpfProgram>, BackendError> {
+    let nesting = if nested { &[][..] } else { &NESTING };
+    let mut forbidden = Calls::new(&[nesting, &FORBIDDEN].concat());
     // Both type into a terminal.
     for request in [libc::TIOCSTI, libc::TIOCLINUX] {
         forbidden.add(libc::SYS_ioctl, &[(1, Eq, request as u32 as u64)])?;
@@ -95,9 +153,9 @@ fn programs() -> Result<Vec<BpfProgram>, BackendError> {
     sockets.add(libc::SYS_socketpair, &other_family)?;
 
     Ok(vec![
-        forbidden.filter(Errno(libc::EPERM as u32), Allow)?,
-        Calls::new(&ABSENT).filter(Errno(libc::ENOSYS as u32), Allow)?,
-        sockets.filter(Errno(libc::EAFNOSUPPORT as u32), Allow)?,
+        forbidden.filter(REFUSE, Allow)?,
+        Calls::new(&ABSENT).filter(SeccompAction::Errno(libc::ENOSYS as u32), Allow)?,
+        sockets.filter(SeccompAction::Errno(libc::EAFNOSUPPORT as u32), Allow)?,
         #[cfg(target_arch = "x86_64")]
         no_x32(),
     ])

@@ -14,6 +14,8 @@ use rustix::process::{WaitOptions, wait};
 use crate::channels::{Cli, Netd};
 use crate::command::{Command, Failure};
 use crate::opener::{self, Opener};
+use crate::process_lookup::Identity;
+use crate::refused_calls;
 
 pub fn take_signals() -> Result<SignalFd, StepError> {
     let all = SigSet::all();
@@ -30,6 +32,9 @@ pub struct Sandbox<'a> {
     pub exec: &'a dyn Fn(OwnedFd),
     pub netd: Netd,
     pub opener: Opener,
+    /// Until the filter first holds a call back, which in most runs it never does.
+    pub held_calls: Option<OwnedFd>,
+    pub stderr: Identity,
 }
 
 /// Tells the cli how it went, and returns the exit code.
@@ -54,26 +59,39 @@ pub fn until_exit(
     command: &Command,
     signals: &SignalFd,
     cli: &Cli,
-    sandbox: Option<&Sandbox<'_>>,
+    mut sandbox: Option<Sandbox<'_>>,
 ) -> Result<Ended, StepError> {
     loop {
         let of_netd = sandbox
             .iter()
             .flat_map(|it| [it.netd.as_fd(), it.opener.as_fd()]);
         let all = [cli.as_fd(), signals.as_fd()].into_iter().chain(of_netd);
+        let all = all.chain(
+            sandbox
+                .iter()
+                .flat_map(|it| &it.held_calls)
+                .map(AsFd::as_fd),
+        );
         let mut watched = Vec::from_iter(all.map(|fd| PollFd::new(fd, PollFlags::POLLIN)));
         retry(|| poll(&mut watched, PollTimeout::NONE)).context("waiting")?;
-        let [from_cli, signalled, from_netd, wants_socket] = std::array::from_fn(|index| {
-            (watched.get(index)).is_some_and(|fd| fd.any().unwrap_or(true))
-        });
+        let [from_cli, signalled, from_netd, wants_socket, holds_call] =
+            std::array::from_fn(|index| {
+                (watched.get(index)).is_some_and(|fd| fd.any().unwrap_or(true))
+            });
         // netd has nothing more to say on its first connection, so that is the end of it.
         if from_netd
-            || sandbox.is_some_and(|it| wants_socket && opener::answer(&it.opener).is_err())
+            || sandbox
+                .as_ref()
+                .is_some_and(|it| wants_socket && opener::answer(&it.opener).is_err())
         {
             return Err("netd is gone, so the command was stopped".into());
         }
+        if let Some(sandbox) = sandbox.as_mut().filter(|_| holds_call) {
+            let listener = sandbox.held_calls.take();
+            (listener.into_iter()).for_each(|it| refused_calls::start(it, cli, sandbox.stderr));
+        }
         if from_cli {
-            match (cli.recv_with().context("listening to fence")?, sandbox) {
+            match (cli.recv_with().context("listening to fence")?, &sandbox) {
                 ((ToInit::Client, passed), Some(sandbox)) => {
                     (passed.into_iter()).for_each(sandbox.exec);
                 }
@@ -116,7 +134,11 @@ fn handle(request: ToInit, command: &Command) {
                 let _ = unistd::tcsetpgrp(terminal, command.pid);
             }
         }
-        ToInit::Spec(_) | ToInit::Client | ToInit::Exec(_) | ToInit::Start { .. } => {}
+        ToInit::Spec(_)
+        | ToInit::Limited
+        | ToInit::Client
+        | ToInit::Exec(_)
+        | ToInit::Start { .. } => {}
     }
 }
 

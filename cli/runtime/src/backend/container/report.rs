@@ -92,6 +92,7 @@ pub fn describe(
         rootless,
         enforces,
         spec,
+        devices: &layout.devices,
         mounts: &layout.mounts,
         ipv6: request::host_has_ipv6(),
         image: &image,

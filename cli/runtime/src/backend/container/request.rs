@@ -2,11 +2,11 @@
 //! in the request: anyone who can reach the engine can read it.
 
 use std::io::Read;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use bollard::models::{
-    ContainerCreateBody, HealthConfig, HostConfig, HostConfigLogConfig, RestartPolicy,
-    RestartPolicyNameEnum,
+    ContainerCreateBody, DeviceMapping, HealthConfig, HostConfig, HostConfigLogConfig,
+    RestartPolicy, RestartPolicyNameEnum,
 };
 use fence_config::failure::Failure;
 use fence_config::paths::shown;
@@ -46,6 +46,7 @@ pub struct Request<'a> {
     pub enforces: Enforces,
     pub spec: &'a RunSpec,
     pub mounts: &'a [Mount],
+    pub devices: &'a [PathBuf],
     /// Whether the engine's kernel has it.
     pub ipv6: bool,
     pub image: &'a str,
@@ -116,6 +117,17 @@ impl Request<'_> {
             auto_remove: Some(!self.keep),
             ..plain(self.kind)
         };
+        let device = |path: &PathBuf| DeviceMapping {
+            path_on_host: Some(path.display().to_string()),
+            path_in_container: Some(path.display().to_string()),
+            cgroup_permissions: Some("rw".to_owned()),
+        };
+        config.devices =
+            (!self.devices.is_empty()).then(|| self.devices.iter().map(device).collect());
+        // The kernel mounts a new /proc only if nothing covers the old. The native backend covers nothing either.
+        if settings.nested() && self.kind == EngineKind::Docker {
+            (config.masked_paths, config.readonly_paths) = (words(&[]), words(&[]));
+        }
         self.enforces.request(limits, &mut config);
         let own = [DIR.into(), init_dir(self.run).into()];
         mounts::add(&mut config, self.kind, self.mounts, self.dir, own)?;
@@ -125,7 +137,14 @@ impl Request<'_> {
     fn security_options(&self) -> Result<Vec<String>, Failure> {
         let settings = &self.spec.settings;
         let mut options = confinement(self.kind, self.rootless, settings.no_new_privileges());
+        if settings.nested() {
+            // The engines' AppArmor profiles refuse every mount.
+            options.push("apparmor=unconfined".to_owned());
+            options.extend((self.kind == EngineKind::Podman).then(|| "unmask=ALL".to_owned()));
+        }
         match &settings.seccomp() {
+            // fence's own filter stays.
+            Seccomp::Default if settings.nested() => options.push("seccomp=unconfined".to_owned()),
             Seccomp::Default => {}
             Seccomp::Unconfined => options.push("seccomp=unconfined".to_owned()),
             Seccomp::Profile(path) => {

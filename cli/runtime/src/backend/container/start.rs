@@ -110,6 +110,7 @@ impl<'a> Container<'a> {
             enforces,
             spec,
             mounts: &view.mounts,
+            devices: &layout.devices,
             ipv6: view.ipv6,
             image: &image.id,
             run: &run.id,

@@ -23,7 +23,8 @@ use crate::sys::identity::Identity;
 const INIT_CAPABILITIES: CapabilitySet = CapabilitySet::SETPCAP
     .union(CapabilitySet::NET_BIND_SERVICE)
     .union(CapabilitySet::NET_ADMIN)
-    .union(CapabilitySet::NET_RAW);
+    .union(CapabilitySet::NET_RAW)
+    .union(CapabilitySet::SYS_ADMIN);
 
 #[derive(Serialize, Deserialize)]
 pub enum Stage {
@@ -70,6 +71,11 @@ impl Child<'_> {
         unistd::sethostname(HOSTNAME).context("setting the host name")?;
         // As in a container: the command may serve on port 80. It is no loss where this fails.
         let _ = fs::write("/proc/sys/net/ipv4/ip_unprivileged_port_start", "0");
+        // ping needs no privilege then. The ruleset lets it reach only the loopback.
+        let _ = fs::write(
+            "/proc/sys/net/ipv4/ping_group_range",
+            format!("{0} {0}", self.ids.1),
+        );
         // Its streams end at the gate, so there is no path to pace them for.
         let _ = fs::write("/proc/sys/net/ipv4/tcp_congestion_control", "reno");
         // As the caller still, who may be the only one who can reach these paths.

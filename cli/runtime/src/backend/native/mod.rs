@@ -15,6 +15,7 @@ use fence_config::failure::Failure;
 use fence_config::paths::shown;
 use fence_config::spec::{RunSpec, Seccomp};
 use fence_protocol::channel::Channel;
+use fence_protocol::handover::ToInit;
 use fence_protocol::{Context, StepError};
 use nix::sched::{CloneFlags, clone};
 use nix::sys::signal::{Signal, kill};
@@ -68,11 +69,13 @@ impl Backend for Native<'_> {
         Ok(Some(started))
     }
 
-    /// Returns once every limit holds.
-    fn before_command(&mut self) -> Result<(), Failure> {
+    /// Returns once every limit holds. init then shows the sandbox its cgroups.
+    fn before_confinement(&mut self, init: &Init) -> Result<(), Failure> {
         let process = self.process.as_mut().expect("the sandbox has started");
         let no_thread = || Failure::not_enforced("cannot start a thread to set the limits");
         process.limits = Some(process.pending.take().ok_or_else(no_thread)?.finish()?);
+        // If this fails, init has ended, and its reason is waiting to be read.
+        let _ = init.send(&ToInit::Limited);
         Ok(())
     }
 
@@ -120,6 +123,9 @@ fn start(blueprint: Blueprint<'_>) -> Result<(Started, Process), Failure> {
     } else {
         (AGENT_ID, AGENT_ID)
     };
+    if blueprint.spec.settings.nested() && matches!(identity, Identity::BareRoot { .. }) {
+        return Err(super::nested_as_root());
+    }
     let (limits, run) = (blueprint.spec.settings.limits(), blueprint.run.id.clone());
     let view = View::plan(&blueprint, &identity, ids);
     let view = view

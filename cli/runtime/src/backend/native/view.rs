@@ -90,6 +90,7 @@ impl View {
         view.etc(ids, resolv_conf.to_string())?;
         view.ssh_config();
         view.own(sandbox.settings.shm_size());
+        (layout.devices.iter()).for_each(|it| view.add(it, Step::Device(it.clone())));
 
         // A home under /opt or /usr is still the caller's home.
         let home = paths::home();

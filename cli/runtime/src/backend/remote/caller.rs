@@ -224,7 +224,7 @@ impl Shared {
                 }
                 ToInit::Signal { signal, .. } => to_linux(signal),
                 ToInit::Start { .. } | ToInit::Foreground => {}
-                ToInit::Client | ToInit::Exec(_) => return Err(out_of_order()),
+                ToInit::Limited | ToInit::Client | ToInit::Exec(_) => return Err(out_of_order()),
             }
             init.send(&request)?;
         }
@@ -257,7 +257,7 @@ impl Shared {
                 FromInit::Ready => terminal = lock(&self.terminal).take(),
                 FromInit::Stopped { signal } => from_linux(signal),
                 FromInit::Exited { signal, .. } => signal.iter_mut().for_each(from_linux),
-                FromInit::Started | FromInit::Failed { .. } => {}
+                FromInit::Started | FromInit::Note(_) | FromInit::Failed { .. } => {}
             }
             cli.send_with(&report, &Vec::from_iter(terminal.iter().map(AsFd::as_fd)))?;
         }
