@@ -1,6 +1,7 @@
 //! What the command can see and do besides the network, and how it starts and ends.
 
 pub mod copy;
+pub mod devices;
 pub mod disabled_protections;
 pub mod files;
 pub mod git;
@@ -10,6 +11,7 @@ pub mod images;
 pub mod isolation;
 pub mod large_workspaces;
 pub mod limits;
+pub mod nested;
 pub mod startup;
 pub mod stdio_and_signals;
 pub mod stops;
