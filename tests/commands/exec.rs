@@ -94,6 +94,12 @@ fn many_execs_run_at_once_and_end_with_their_client_or_the_run(world: &World) {
     killed.process().signal(Signal::SIGKILL);
     wait_until("the hangup", || world.has("hung-up"));
 
+    start("kill -STOP $PPID; echo up; exit 3").wait().exits(3);
+    assert_has(
+        &world.on_host("$FENCE exec run").exits(127).stderr,
+        "write --run",
+    );
+
     let last = start(waits);
     world.on_host("$FENCE stop run").exits(0);
     assert_has(&last.wait().exits(125).stderr, "ended");

@@ -93,6 +93,14 @@ fn no_project_and_no_sandbox_chooses_the_notify_command(world: &World) {
     let failing = install(world, "failing", "exit 4");
     assert_has(&refuse(&format!("--notify {failing}")), "exit status: 4");
 
+    detach(world, &format!("--net none --notify {failing}"), "true");
+    wait_until("the warning in the log", || {
+        world
+            .on_host("$FENCE log")
+            .text()
+            .contains("notify command")
+    });
+
     let hook = install(world, "hook", &script);
     world.write("Agentfile", format!("notify: {hook}\n"));
     assert_has(&refuse("--trust"), "config.yaml");

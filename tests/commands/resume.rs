@@ -15,6 +15,7 @@ use crate::network::leaks::Frozen;
 variants!([native_user, docker_user, podman_user]: a_screen_is_redrawn_for_each_client_in_turn);
 variants!([native_user]:
     a_stalled_client_never_blocks_the_run,
+    a_client_is_told_of_warnings_and_of_output_that_it_missed,
     a_run_without_a_terminal_is_followed_and_old_escapes_are_not_replayed,
     claude_code_is_resumed_at_another_size_with_nothing_lost,
     codex_is_resumed_at_another_size_with_nothing_lost,
@@ -91,6 +92,30 @@ fn a_stalled_client_never_blocks_the_run(world: &World) {
     assert_eq!(world.on_host("$FENCE output | wc -l").text(), "400002");
     terminal.press("Enter");
     terminal.wait_for("<exit 0>");
+}
+
+fn a_client_is_told_of_warnings_and_of_output_that_it_missed(world: &World) {
+    detach(
+        world,
+        "--net none --tty",
+        &format!("echo true >.envrc; echo up; {UNTIL_GO}; seq 120000"),
+    );
+    let terminal = Tmux::open(world, 200, 24);
+    terminal.enter(&format!("set +m; {RESUME}"));
+    terminal.wait_for("up\n");
+    wait_until("the warning", || {
+        world.on_host("$FENCE output").text().contains(".envrc")
+    });
+    terminal.press("C-\\");
+    assert_has(&terminal.wait_for("<exit 0>"), ".envrc");
+
+    terminal.enter(RESUME);
+    wait_until("the screen", || terminal.screen().starts_with("up\n"));
+    let stalled = Frozen::new(terminal.job());
+    world.write("go", "");
+    wait_until("the run to end", || world.detached().is_empty());
+    drop(stalled);
+    terminal.wait_for("before this terminal had all of its output");
 }
 
 fn a_run_without_a_terminal_is_followed_and_old_escapes_are_not_replayed(world: &World) {

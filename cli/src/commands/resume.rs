@@ -37,6 +37,12 @@ pub fn run(args: Args) -> Result<u8, Failure> {
         Left::BySignal(signal) => ("goes on", exit::by_signal(signal)),
         Left::TakenOver => ("was resumed in another terminal", 0),
         Left::RunEnded => return super::wait::until_end(&run),
+        Left::CutOff => {
+            messages::say(format_args!(
+                "the run ended before this terminal had all of its output: see `fence output {id}`"
+            ));
+            return super::wait::until_end(&run);
+        }
         Left::NoTerminal => {
             messages::say(
                 "it has no terminal, so it takes no keys, and Ctrl-C leaves it running too\n\
@@ -46,6 +52,8 @@ pub fn run(args: Args) -> Result<u8, Failure> {
             return super::wait::until_end(&run);
         }
     };
+    // The user is back at a shell, perhaps in the workspace, and the run may last for days.
+    super::wait::show_warnings(&run);
     messages::say(format_args!(
         "run {label} {how}: `fence resume {id}` returns to it"
     ));

@@ -30,14 +30,7 @@ pub fn run(args: Args) -> Result<u8, Failure> {
 pub fn until_end(run: &Found) -> Result<u8, Failure> {
     let run = run.wait()?;
     let (label, record) = (run.label(), &run.record);
-    if let Some(unshown) = Earlier::of(&run.id)
-        && unshown
-            .warnings
-            .iter()
-            .all(|it| output::write(&Message::Warning(it.clone())))
-    {
-        unshown.remove();
-    }
+    show_warnings(&run).into_iter().for_each(Earlier::remove);
     if record
         .end
         .as_ref()
@@ -53,4 +46,10 @@ pub fn until_end(run: &Found) -> Result<u8, Failure> {
             "run {label} has no exit code, since fence was killed or the host went down"
         ))
     })
+}
+
+/// Those that the run has had nobody to show to. Returns them if they have reached stderr.
+pub fn show_warnings(run: &Found) -> Option<Earlier> {
+    let show = |text: &String| output::write(&Message::Warning(text.clone()));
+    Earlier::of(&run.id).filter(|unshown| unshown.warnings.iter().all(show))
 }

@@ -38,6 +38,8 @@ pub enum ToClient {
     Output(String),
     /// Another client has the terminal now.
     TakenOver,
+    /// The command has ended, and all of its output has been sent.
+    Ended,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]

@@ -28,6 +28,8 @@ pub enum Left {
     BySignal(i32),
     TakenOver,
     RunEnded,
+    /// The run has gone without sending all of its output.
+    CutOff,
     /// It never was, since the command has no terminal.
     NoTerminal,
 }
@@ -101,8 +103,9 @@ fn relay(connection: &Connection, signals: &Signals, modes: &mut Modes) -> io::R
                     modes.feed(&text);
                     show(&text)?;
                 }
+                Ok(ToClient::Ended) => return Ok(Left::RunEnded),
                 Ok(_) => return Ok(Left::TakenOver),
-                Err(_) => return Ok(Left::RunEnded),
+                Err(_) => return Ok(Left::CutOff),
             }
         }
     }

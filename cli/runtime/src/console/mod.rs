@@ -194,7 +194,8 @@ impl Console {
                 connection.send(&ToClient::Output(text))?;
                 state = lock(&self.state);
             } else if state.has_ended {
-                return Ok(());
+                drop(state);
+                return connection.send(&ToClient::Ended);
             } else {
                 state = (self.changed.wait(state)).unwrap_or_else(PoisonError::into_inner);
             }

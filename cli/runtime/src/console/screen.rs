@@ -66,6 +66,10 @@ impl Screen {
                     .to_mut()
                     .retain(|it| it.width().is_some_and(|width| width > 0));
             }
+            // Or a few bytes would cost as much as a thousand rows.
+            if let Function::Rep(count) = &mut function {
+                *count = (self.terminal.size().0 as u16).min(*count);
+            }
             self.terminal.execute(function);
         }
         self.note_unfinished(&text);

@@ -69,7 +69,6 @@ impl Unshown {
 }
 
 impl Earlier {
-    /// `run` has ended.
     pub fn of(run: &str) -> Option<Self> {
         Self::load(&state_dir().ok()?.join(DIR), run.to_owned())
     }

@@ -71,6 +71,8 @@ impl Ended {
         // Last, since stderr may be blocked.
         if let Some(voice) = self.voice {
             voice.notifier.wait();
+            // A notification may have failed since netd closed the log.
+            voice.journal.complete_log(false);
             voice.journal.finish();
         }
         Finished {

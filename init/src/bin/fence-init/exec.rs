@@ -6,7 +6,7 @@ use std::os::fd::{AsFd, AsRawFd, OwnedFd};
 
 use fence_protocol::handover::{Spec, ToInit};
 use fence_protocol::{Context, exit};
-use nix::unistd::{self, ForkResult, fork};
+use nix::unistd::{self, ForkResult, Pid, fork};
 
 use crate::channels::Cli;
 use crate::command::{self, Failure, Streams, out_of_order};
@@ -14,11 +14,12 @@ use crate::descriptors;
 use crate::supervise::{self, Ended};
 
 /// Each has a process of its own to lead its session, since a session has only one terminal.
-pub fn start(connection: OwnedFd, first: &Spec) {
+/// Returns that process.
+pub fn start(connection: OwnedFd, first: &Spec) -> Option<Pid> {
     let client = Cli::new(connection);
     // SAFETY: init's other thread holds no lock but the allocator's, which fork takes care of.
     match unsafe { fork() } {
-        Ok(ForkResult::Parent { .. }) => {}
+        Ok(ForkResult::Parent { child }) => Some(child),
         Ok(ForkResult::Child) => {
             supervise::report(&client, lead(&client, first));
             // SAFETY: ends the child without running init's destructors on closed descriptors.
@@ -33,6 +34,7 @@ pub fn start(connection: OwnedFd, first: &Spec) {
                 ),
             };
             supervise::report(&client, Err(failure));
+            None
         }
     }
 }

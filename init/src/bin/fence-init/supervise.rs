@@ -1,5 +1,6 @@
 //! Passes signals on and reaps orphans, until the command ends or fence does.
 
+use std::collections::HashSet;
 use std::os::fd::{AsFd, OwnedFd};
 
 use fence_protocol::channel::retry;
@@ -28,8 +29,8 @@ pub type Ended = (u8, Option<i32>);
 
 /// What init itself serves beside its command, and the leader of an `exec` does not.
 pub struct Sandbox<'a> {
-    /// Takes a connection from `fence exec`.
-    pub exec: &'a dyn Fn(OwnedFd),
+    /// Takes a connection from `fence exec`, and returns the process that serves it.
+    pub exec: &'a dyn Fn(OwnedFd) -> Option<Pid>,
     pub netd: Netd,
     pub opener: Opener,
     /// Until the filter first holds a call back, which in most runs it never does.
@@ -61,6 +62,7 @@ pub fn until_exit(
     cli: &Cli,
     mut sandbox: Option<Sandbox<'_>>,
 ) -> Result<Ended, StepError> {
+    let mut leaders = HashSet::new();
     loop {
         let of_netd = sandbox
             .iter()
@@ -93,7 +95,7 @@ pub fn until_exit(
         if from_cli {
             match (cli.recv_with().context("listening to fence")?, &sandbox) {
                 ((ToInit::Client, passed), Some(sandbox)) => {
-                    (passed.into_iter()).for_each(sandbox.exec);
+                    leaders.extend(passed.into_iter().filter_map(sandbox.exec).map(Pid::as_raw));
                 }
                 ((request, _), _) => handle(request, command),
             }
@@ -101,7 +103,7 @@ pub fn until_exit(
         if signalled && let Some(info) = signals.read_signal().context("reading a signal")? {
             let signal = info.ssi_signo as i32;
             if signal == libc::SIGCHLD {
-                if let Some(code) = reap(command.pid, cli) {
+                if let Some(code) = reap(command.pid, cli, &mut leaders) {
                     return Ok(code);
                 }
             } else if info.ssi_pid == 0 && info.ssi_code == libc::SI_USER {
@@ -155,10 +157,14 @@ fn send(target: i32, signal: i32) {
 }
 
 /// Returns how the command ended, if it was among those that did.
-fn reap(command: Pid, cli: &Cli) -> Option<Ended> {
+fn reap(command: Pid, cli: &Cli, leaders: &mut HashSet<i32>) -> Option<Ended> {
     while let Ok(Some((pid, status))) = wait(WaitOptions::NOHANG | WaitOptions::UNTRACED) {
         if pid.as_raw_pid() != command.as_raw() {
-            continue;
+            // A stopped one would leave its `fence exec` waiting, and deaf to signals.
+            if leaders.remove(&pid.as_raw_pid()) && status.stopped() {
+                leaders.insert(pid.as_raw_pid());
+                send(pid.as_raw_pid(), libc::SIGCONT);
+            }
         } else if let Some(signal) = status.stopping_signal() {
             let _ = cli.send(&FromInit::Stopped { signal });
         } else if let Some(signal) = status.terminating_signal() {
