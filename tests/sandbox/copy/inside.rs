@@ -104,13 +104,14 @@ fn a_part_of_a_repository_keeps_its_ignore_rules(world: &World) {
 
 fn redacted_files_are_absent_and_never_come_back(world: &World) {
     world.write("config/tracked.pem", "secret");
+    world.write("Agentfile", "redact: [.env, '*.pem']\n");
     repository(world);
     dependencies(world);
     ok(
         world,
         "echo secret >.env; ln .env alias; mkdir -p big/deps; cp -r deps big/deps/inner; echo secret >big/deps/a.pem",
     );
-    let mut shell = world.shell("--copy --net none --name job --redact .env --redact *.pem");
+    let mut shell = world.shell("--copy --net none --name job");
     shell.fails("grep -rl secret . --exclude-dir=.git --exclude-dir=clients");
     shell.ok("for it in .env alias config/tracked.pem big/deps/a.pem; do test ! -e $it || exit; done; test -e big/deps/inner/1");
     assert_eq!(shell.ok("git status --short"), "");
@@ -139,7 +140,8 @@ fn redacted_files_are_absent_and_never_come_back(world: &World) {
         "newer\nsecretsecret"
     );
     assert!(!world.has("src/new.pem"));
-    let reused = world.run("--reuse-copy job --net none --redact README", &["true"]);
+    world.write("Agentfile", "redact: [.env, '*.pem', README]\n");
+    let reused = world.run("--reuse-copy job --net none", &["true"]);
     assert_has(
         &reused.exits(2).stderr,
         "it was made without redact `README`",

@@ -94,7 +94,11 @@ fn text_from_a_copy_cannot_control_the_terminal(world: &World) {
     let terminal = Terminal::with(world, world.host_shell());
     let script =
         "for it in '' --stat --json --branch; do ../fence diff job $it; done; ../fence apply job\n";
-    let screen = terminal.enter(script, "[y/N]").replace("\r\n", "\n") + &outcome.stderr;
+    let screen = terminal
+        .enter(script, "[y/N]")
+        .replace("\r\r\n", "\n")
+        .replace("\r\n", "\n")
+        + &outcome.stderr;
     assert_has(&screen, "+a\\x1b]0;b\\x07\\x0d\\u{9b}\\u{202e}\tend");
     let acts = |c: char| c == '\u{202e}' || c.is_control() && !"\n\t".contains(c);
     assert!(!screen.contains(acts), "{screen:?}");

@@ -1,23 +1,24 @@
-//! Makes a copy: `survey` lists what goes in it, and this writes that.
+//! Makes a copy: `walk` lists what goes in it, and `write` writes that.
 
 mod repository;
 mod survey;
+mod walk;
+mod write;
 
 use std::collections::BTreeSet;
-use std::fs::{self, File, Permissions};
-use std::io::{self, Read, Write};
-use std::os::unix::fs::{OpenOptionsExt, PermissionsExt};
+use std::fs;
+use std::io;
 use std::path::{Path, PathBuf};
 
 use fence_config::failure::Failure;
-use rustix::fs::{Timespec, Timestamps, futimens, symlinkat};
 
-use self::survey::{Item, Survey};
-use crate::contents::{Contents, Entry, SMALL_FILE};
+use self::survey::Survey;
+use self::write::Written;
+use crate::contents::SMALL_FILE;
 use crate::path::RelPath;
 use crate::store::{Claim, PrivateCopy, START, Start};
 use crate::stored;
-use crate::tree::{Kind, Stat, Tree, cannot, is_absent};
+use crate::tree::{Kind, Stat, Tree, cannot};
 
 /// What an entry takes on disk besides its bytes, at most.
 const OVERHEAD: u64 = 4096;
@@ -65,7 +66,7 @@ pub fn make(
 ) -> Result<Made, Failure> {
     crate::git::program()?;
     let (dir, claim) = Claim::create(run)?;
-    let mut survey = Survey::of(source, &dir)?;
+    let mut survey = walk::survey(source, &dir)?;
     if let Some((needed, free)) = shortage(&survey, &dir)? {
         return Err(Failure::config(format_args!(
             "the copy needs {}, and the disk that holds fence's state has {} free\n\
@@ -75,28 +76,17 @@ pub fn make(
         )));
     }
     let about = std::mem::take(&mut survey.about);
-    let mut copy = PrivateCopy {
-        dir: dir.clone(),
-        about,
-    };
+    let mut copy = PrivateCopy { dir, about };
     (copy.about.runs, copy.about.name) = (vec![run.to_owned()], name.map(str::to_owned));
 
-    let (tree, mut contents, mut start) = (Tree(copy.tree()), copy.contents()?, Start::new());
+    let tree = Tree(copy.tree());
     fs::create_dir(&tree.0).map_err(cannot("make", &tree.0))?;
-    for (done, item) in survey.items.iter().enumerate() {
-        progress(done, survey.items.len());
-        let (from, path) = survey.origin(item);
-        match write(from, &path, &tree, item, &mut contents) {
-            Ok(entry) => start.extend(entry),
-            // It has gone since the survey.
-            Err(error) if is_absent(&error) => {}
-            Err(error) if error.kind() == io::ErrorKind::PermissionDenied => {
-                survey.unreadable.push(item.path.clone());
-                copy.about.left_out.insert(item.path.clone());
-            }
-            Err(error) => return Err(cannot("copy", &from.at(&path))(error)),
-        }
-    }
+    let Written {
+        mut start,
+        unreadable,
+    } = write::all(&survey, &tree, copy.contents()?, progress)?;
+    copy.about.left_out.extend(unreadable.iter().cloned());
+    survey.unreadable.extend(unreadable);
     for (index, path) in copy.about.overlays.iter().enumerate() {
         let (layer, lower) = (copy.layer(index), source.workspace.join(path.as_path()));
         let make = || {
@@ -118,62 +108,6 @@ pub fn make(
         claim,
         warnings: survey.warnings(),
     })
-}
-
-/// Returns its line of the start, if it can come back.
-fn write(
-    from: &Tree,
-    source: &RelPath,
-    tree: &Tree,
-    item: &Item,
-    contents: &mut Contents,
-) -> io::Result<Option<<Start as IntoIterator>::Item>> {
-    let (Stat { kind, mode, .. }, at) = (item.stat, tree.at(&item.path));
-    let (mut bytes, mut stamp) = (Vec::new(), None);
-    let mut large = None;
-    match kind {
-        Kind::Dir => {
-            fs::create_dir(&at)?;
-            fs::set_permissions(&at, Permissions::from_mode(mode | 0o700))?;
-        }
-        Kind::Link => {
-            bytes = from.read_link(source)?;
-            symlinkat(&bytes[..], rustix::fs::CWD, &at)?;
-        }
-        Kind::File => {
-            let (mut original, stat) = from.open(source)?;
-            let mut options = File::options();
-            let mut file = options.write(true).create_new(true).mode(mode).open(&at)?;
-            if stat.len <= SMALL_FILE {
-                bytes.reserve(stat.len as usize);
-                original.take(stat.len).read_to_end(&mut bytes)?;
-                file.write_all(&bytes)?;
-            } else {
-                // A reflink, where the file system has them.
-                large = Some(io::copy(&mut original, &mut file)?);
-            }
-            file.set_permissions(Permissions::from_mode(mode | 0o400))?;
-            // Build tools go by these.
-            let (tv_sec, tv_nsec) = (stat.modified.0, stat.modified.1 as _);
-            let time = Timespec { tv_sec, tv_nsec };
-            let (last_access, last_modification) = (time, time);
-            futimens(
-                &file,
-                &Timestamps {
-                    last_access,
-                    last_modification,
-                },
-            )?;
-            stamp = Some(Stat::of(&file)?.stamp);
-        }
-        Kind::Special => return Ok(None),
-    }
-    let entry: Entry = match large {
-        _ if !item.comes_back => return Ok(None),
-        Some(len) => contents.add(kind, mode, File::open(&at)?.take(len))?,
-        None => contents.add_bytes(kind, mode, &bytes)?,
-    };
-    Ok(Some((item.path.clone(), entry, stamp)))
 }
 
 /// A file that is changed within the tick of the clock in which it was made would keep its stamp.

@@ -15,9 +15,13 @@ const STACK: usize = 256 << 10;
 const FIRST_WITH_IDMAPPED_LAYERS: [u32; 2] = [5, 19];
 
 /// `layer` holds `upper` and `work`. Neither path may have a comma or a colon in it.
+///
+/// It is volatile, or its end would wait for the whole disk to be synced. So `work` must be emptied
+/// before each further mount.
 pub fn mount_at(at: &Path, lower: &Path, layer: &Path) -> io::Result<()> {
     let (lower, layer) = (lower.display(), layer.display());
-    let options = format!("userxattr,lowerdir={lower},upperdir={layer}/upper,workdir={layer}/work");
+    let options =
+        format!("userxattr,volatile,lowerdir={lower},upperdir={layer}/upper,workdir={layer}/work");
     let flags = MsFlags::MS_NOSUID | MsFlags::MS_NODEV;
     Ok(mount(
         Some("overlay"),

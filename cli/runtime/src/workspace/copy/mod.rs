@@ -18,7 +18,7 @@ pub use self::rules::snapshot;
 use super::provided::PLACE;
 use super::redact::Redaction;
 use super::{git, guards};
-use crate::messages;
+use crate::{messages, state};
 
 const PROGRESS_EVERY: Duration = Duration::from_secs(2);
 
@@ -72,6 +72,10 @@ impl Plan<'_> {
         let (copy, claim, run) = match (run, reused) {
             (Some(run), Some((mut copy, claim))) => {
                 copy.reuse(run, name, &claim)?;
+                for index in 0..copy.about.overlays.len() {
+                    let used = copy.layer(index).join("work/work");
+                    state::remove_tree(&used).map_err(state::cannot_write(&used))?;
+                }
                 (copy, claim, run)
             }
             (Some(run), None) => {
