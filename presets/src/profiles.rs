@@ -181,7 +181,13 @@ impl Agent {
         if secrets.is_empty() {
             secrets.push_str("\n  #   - EXAMPLE_API_KEY@api.example.com");
         }
-        [self.template, include_str!("../profiles/footer.yaml")]
+        // A second `workspace` key would be an error.
+        let footer = include_str!("../profiles/footer.yaml");
+        let footer = match self.template.contains("\nworkspace:") {
+            true => footer.replace("# workspace:\n#  ", "# Under `workspace` above, add:\n#  "),
+            false => footer.to_owned(),
+        };
+        [self.template, &footer]
             .concat()
             .replace("@BUILD@", &format!("# {why}{build}"))
             .replace(" @KEYS@", &passed)

@@ -25,11 +25,8 @@ const MAX_OUTPUT: u64 = 512 << 20;
 /// A small object can claim any size.
 const MAX_ALLOCATION: &str = "2g";
 /// Nothing that fence asks of git needs a program that the settings name, or the network.
-const SETTINGS: [&str; 3] = [
-    "core.hooksPath=/dev/null",
-    "core.fsmonitor=false",
-    "protocol.allow=never",
-];
+const SETTINGS: [&str; 2] = ["core.hooksPath=/dev/null", "core.fsmonitor=false"];
+const NO_NETWORK: [(&str, &str); 2] = [("GIT_ALLOW_PROTOCOL", ""), ("GIT_NO_LAZY_FETCH", "1")];
 const OWN_CONFIG: &str = "[core]\nrepositoryformatversion = 1\nbare = true\nfsync = none\n\
     compression = 1\nprotectNTFS = false\n[fastimport]\nunpackLimit = 0\n";
 
@@ -123,7 +120,10 @@ impl Git {
         let mut command = Command::new(program()?);
         command.args(SETTINGS.iter().flat_map(|it| ["-c", it]));
         command.args(words).current_dir(&self.dir).env_clear();
-        command.env("PATH", &*PATH).envs(self.variables.clone());
+        command
+            .env("PATH", &*PATH)
+            .envs(NO_NETWORK)
+            .envs(self.variables.clone());
         if let Some((uid, gid)) = self.owner {
             command.uid(uid).gid(gid);
         }

@@ -204,6 +204,10 @@ impl PrivateCopy {
         stored::load(&self.dir.join(STATUS)).ok()?
     }
 
+    pub fn has_status(&self) -> bool {
+        self.status().is_some()
+    }
+
     /// Also if that is not known, as while a run has it.
     pub fn has_work(&self) -> bool {
         self.status().is_none_or(|it| !it.is_spent)

@@ -207,8 +207,15 @@ fn json(run: &Found, snapshot: &Snapshot) -> Value {
         json!({"path": it.path.to_string(), "status": status(it), "old": side(it.old), "new": side(it.new)})
     });
     let repositories = snapshot.commits.iter().map(|it| {
-        let listed = it.listed.iter().map(|it| json!({"id": it.id, "author": it.author, "subject": it.subject}));
-        json!({"path": it.path.to_string(), "tip": it.tip, "count": it.count, "commits": Vec::from_iter(listed)})
+        let listed = it
+            .listed
+            .iter()
+            .map(|it| json!({"id": it.id, "author": it.author, "subject": it.subject}));
+        let unlike = it.unlike_files.iter().map(RelPath::to_string);
+        json!({
+            "path": it.path.to_string(), "tip": it.tip, "count": it.count,
+            "commits": Vec::from_iter(listed), "unlike_files": Vec::from_iter(unlike),
+        })
     });
     let callouts = snapshot.callouts.iter();
     let callouts = callouts

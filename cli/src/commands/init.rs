@@ -45,6 +45,9 @@ pub fn run(args: Args) -> Result<u8, Failure> {
         false => "the first run builds an image, with Docker or Podman".to_owned(),
     });
     profile.notes.iter().for_each(resolve::tell);
+    messages::say(
+        "the agent will change this directory; to see its work first, pass --copy, or set workspace.copy in the file",
+    );
     messages::say(profiles::next_steps(agent));
     Ok(0)
 }

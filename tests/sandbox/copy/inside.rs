@@ -7,11 +7,11 @@ variants!([native_user]:
     other_kinds_of_repository_work_in_a_copy,
     a_part_of_a_repository_keeps_its_ignore_rules,
     redacted_files_are_absent_and_never_come_back,
-    a_forged_gitdir_pointer_copies_nothing,
     a_copy_that_would_not_fit_or_not_protect_is_refused,
     a_dry_run_makes_no_copy,
     the_key_cannot_be_dropped_without_trust_or_ignored,
 );
+variants!([native_user, docker_user]: a_forged_gitdir_pointer_copies_nothing);
 variants!([docker_user]: a_remote_engine_is_refused_before_a_copy_is_made);
 variants!([native_root]: root_leaves_no_files_of_its_own_in_a_users_checkout);
 
@@ -159,6 +159,12 @@ fn a_forged_gitdir_pointer_copies_nothing(world: &World) {
         "test ! -e .git; test ! -L sub/.git; test ! -e /.fence-run/objects",
     );
     assert_has(&outcome.stderr, ".git and 1 more are not in the copy");
+
+    ok(
+        world,
+        "rm .git; git init -q; rm -r .git/objects; ln -s ../../other/.git/objects .git/objects",
+    );
+    in_copy(world, "job", "test ! -e /.fence-run/objects");
 }
 
 fn a_copy_that_would_not_fit_or_not_protect_is_refused(world: &World) {

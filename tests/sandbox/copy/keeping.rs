@@ -46,13 +46,20 @@ fn a_copy_with_work_outlives_pruning_and_clean(world: &World) {
     in_copy(world, "stashed", "echo x >>README; git stash -q");
     in_copy(world, "applied", "echo x >other");
     ok(world, "fence apply applied");
+    // A run whose fence is killed has no chance to say what it left.
+    let mut killed = world.shell("--copy --net none --name killed");
+    killed.ok("echo x >unsaved");
+    killed
+        .fence
+        .process()
+        .signal(nix::sys::signal::Signal::SIGKILL);
     for _ in 0..4 {
         assert_has(
             &in_copy(world, "idle", "true").stderr,
             "no changes to apply",
         );
     }
-    assert_eq!(copies(world).len(), 2 + 3);
+    assert_eq!(copies(world).len(), 3 + 3);
     // Enough later runs for the records to be pruned.
     ok(
         world,
@@ -66,8 +73,8 @@ fn a_copy_with_work_outlives_pruning_and_clean(world: &World) {
             < 250
     );
     let cleaned = ok(world, "fence clean");
-    assert_has(&cleaned, "kept 2 private copies");
-    assert_eq!(copies(world).len(), 2);
+    assert_has(&cleaned, "kept 3 private copies");
+    assert_eq!(copies(world).len(), 3);
 
     let listed = ok(world, "fence ps --all");
     assert_has(&listed, "COPY");
@@ -90,6 +97,6 @@ fn a_copy_with_work_outlives_pruning_and_clean(world: &World) {
         &host(world, "fence diff files").exits(78).stderr,
         "has version 99",
     );
-    ok(world, "fence clean; fence discard files stashed");
+    ok(world, "fence clean; fence discard files stashed killed");
     assert!(copies(world).is_empty());
 }

@@ -142,7 +142,12 @@ pub fn refuse_planted_links(layers: &Layers, workspace: &Path) -> Result<(), Vec
 
 /// A file that a flag names needs no trust, so a change to it would go unasked.
 pub fn changeable_rules(flags: &Settings, spec: &RunSpec) -> Vec<Remark> {
-    let writable = spec.files.workspace.as_ref().filter(|it| it.writable);
+    let in_place = !spec.settings.copy() && spec.settings.reuse_copy.is_none();
+    let writable = spec
+        .files
+        .workspace
+        .as_ref()
+        .filter(|it| it.writable && in_place);
     let note = |source: &Source| {
         let (file, workspace) = (source.path.as_ref()?, &writable?.path);
         file.canonicalize().ok()?.starts_with(workspace).then(|| {

@@ -4,6 +4,7 @@
 
 use std::ffi::OsString;
 use std::fs;
+use std::hash::{BuildHasher, RandomState};
 use std::io::{self, Read, Write};
 use std::path::{Path, PathBuf};
 
@@ -34,6 +35,8 @@ pub struct Journal {
     applied: [Applied; 2],
     /// An undo cannot itself be undone.
     is_undo: bool,
+    /// A file's name until it is whole. It is random, so that no sandbox can have a file by it.
+    draft: String,
 }
 
 impl Journal {
@@ -49,6 +52,7 @@ impl Journal {
             branches,
             applied,
             is_undo: false,
+            draft: format!(".fence-{:016x}", RandomState::new().hash_one(())),
         }
     }
 
@@ -98,17 +102,10 @@ impl Journal {
                 branch.set(dir)?;
             }
         }
-        // No sandbox can know this name, and so none can have a file by it.
-        let id = Path::new(&self.copy).as_os_str().as_encoded_bytes();
-        let digest = ring::digest::digest(&ring::digest::SHA256, id);
-        let draft = format!(
-            ".fence-{}",
-            data_encoding::HEXLOWER.encode(&digest.as_ref()[..8])
-        );
         let writer = Writer {
             checkout,
             contents: &contents(&dir.join(UNDER_WAY))?,
-            draft: &draft,
+            draft: &self.draft,
             is_taking_back,
         };
         writer.take(&self.steps)?;

@@ -1,5 +1,6 @@
 //! The copies that runs have left: finding one, and removing those that are not needed.
 
+use std::cmp::Reverse;
 use std::path::Path;
 
 use fence_config::failure::Failure;
@@ -94,7 +95,7 @@ pub fn say_if_restored(was_restored: bool) {
 /// Notes whether a copy that no run has holds any work, which decides whether it may be pruned.
 pub fn review(copy: &PrivateCopy) -> Result<(), Failure> {
     match Claim::on(&copy.dir)? {
-        Some(claim) => copy.set_status(super::snapshot(copy)?.is_spent(), &claim),
+        Some(claim) => copy.set_status(is_spent(copy), &claim),
         None => Ok(()),
     }
 }
@@ -121,13 +122,13 @@ fn remove(dir: &Path, claim: &Claim) -> Result<(), Failure> {
 
 /// Removes the copies that hold no work, but for the latest `kept`. Returns how many went.
 pub fn remove_spent(kept: usize) -> usize {
-    let is_spent = |copy: &PrivateCopy| !copy.has_work();
-    let mut spent = Vec::from_iter(PrivateCopy::all().into_iter().filter(is_spent));
-    spent.sort_by_cached_key(|it| {
-        std::cmp::Reverse(it.dir.metadata().and_then(|it| it.modified()).ok())
-    });
-    let removed = spent.iter().skip(kept).filter(|copy| {
-        // A run may have had it in the meantime.
+    let mut copies = PrivateCopy::all();
+    // Their runs were killed, or failed to start.
+    (copies.iter().filter(|it| !it.has_status())).for_each(|it| _ = review(it));
+    copies.retain(|it| !it.has_work());
+    copies.sort_by_cached_key(|it| Reverse(it.dir.metadata().and_then(|it| it.modified()).ok()));
+    let removed = copies.iter().skip(kept).filter(|copy| {
+        // A run or an undo may have given it work in the meantime.
         let claim = Claim::on(&copy.dir)
             .ok()
             .flatten()
@@ -139,6 +140,10 @@ pub fn remove_spent(kept: usize) -> usize {
         })
     });
     removed.count() + clear_rubbish()
+}
+
+fn is_spent(copy: &PrivateCopy) -> bool {
+    super::snapshot(copy).is_ok_and(|it| it.is_spent())
 }
 
 pub fn clear_rubbish() -> usize {

@@ -188,7 +188,7 @@ impl Plan<'_> {
             .about
             .repositories
             .iter()
-            .filter(|it| it.objects().is_dir())
+            .filter(|it| is_real(&it.objects()))
         {
             mount(
                 repository.objects(),
@@ -202,7 +202,6 @@ impl Plan<'_> {
                 copy.tree().join(path.as_path()),
             );
             // Since the copy was made, the user may have removed the one, and a sandbox moved the other.
-            let is_real = |dir: &Path| dir.is_dir() && dir.canonicalize().is_ok_and(|it| it == dir);
             if !is_real(&lower) || !is_real(&point) {
                 continue;
             }
@@ -223,6 +222,11 @@ impl Plan<'_> {
         }
         planned
     }
+}
+
+/// An engine would follow a link, which an earlier sandbox could have planted.
+fn is_real(dir: &Path) -> bool {
+    dir.is_dir() && dir.canonicalize().is_ok_and(|it| it == dir)
 }
 
 pub(super) fn overlaps(mount: &Mount, dir: &Path) -> bool {
