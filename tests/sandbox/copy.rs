@@ -5,6 +5,7 @@ mod applying;
 mod generated;
 mod inside;
 mod keeping;
+mod losing_nothing;
 mod reviewing;
 
 use std::collections::BTreeMap;

@@ -1,4 +1,4 @@
-//! Reads HEAD, the branches and the stash of a repository in the copy, without git.
+//! Reads HEAD and the other refs of a repository in the copy, without git.
 
 use std::collections::BTreeMap;
 use std::io;
@@ -11,8 +11,8 @@ use crate::tree::{Kind, Tree, is_absent};
 const MAX_PACKED: u64 = 256 << 20;
 const MAX_LOOSE: usize = 100_000;
 const MAX_FILE: u64 = 4096;
-const BRANCHES: &str = "refs/heads";
-const STASH: &str = "refs/stash";
+/// Where work can be held.
+const PLACES: [&str; 4] = ["refs/stash", "refs/heads", "refs/tags", "worktrees"];
 
 /// Each value is an object id in hexadecimal, and so is safe to pass to git.
 #[derive(Clone, Default, Serialize, Deserialize)]
@@ -29,7 +29,7 @@ impl Refs {
             Err(error) if is_absent(&error) => Ok(Vec::new()),
             read => read,
         };
-        let (branches, stash) = (RelPath::new(BRANCHES), RelPath::new(STASH));
+        let places = PLACES.map(RelPath::new);
         let mut named = BTreeMap::new();
         for line in read(&RelPath::new("packed-refs"), MAX_PACKED)?.split(|byte| *byte == b'\n') {
             let mut words = line.splitn(2, |byte| *byte == b' ');
@@ -37,17 +37,21 @@ impl Refs {
                 words.next().and_then(object_id),
                 words.next().map(RelPath::new),
             );
-            named.extend((name.filter(|it| it.is_within(&branches) || *it == stash)).zip(id));
+            let name = name.filter(|it| places.iter().any(|place| it.is_within(place)));
+            named.extend(name.zip(id));
         }
         let mut add_loose = |path: &RelPath| {
             named.extend(object_id(&read(path, MAX_FILE)?).map(|id| (path.clone(), id)));
             Ok(())
         };
-        add_loose(&stash)?;
-        repository.walk(&branches, MAX_LOOSE, |path, stat| match stat.kind {
-            Kind::File => add_loose(path),
-            _ => Ok(()),
-        })?;
+        let [stash, dirs @ .., worktrees] = &places;
+        add_loose(stash)?;
+        for dir in dirs.iter().chain([worktrees]) {
+            repository.walk(dir, MAX_LOOSE, |path, stat| match stat.kind {
+                Kind::File if dir != worktrees || path.name() == b"HEAD" => add_loose(path),
+                _ => Ok(()),
+            })?;
+        }
         let head = read(&RelPath::new("HEAD"), MAX_FILE)?;
         let head = match head.strip_prefix(b"ref:") {
             Some(name) => named.get(&RelPath::new(name.trim_ascii())).cloned(),

@@ -56,6 +56,11 @@ pub fn run(args: Args) -> Result<u8, Failure> {
     plan.carry_out(Some(&snapshot))?;
     say_done(&plan, "set", copy.workspace());
     messages::say("`fence apply --undo` reverses this");
+    if !args.branch && plan.branches().next().is_some() {
+        messages::say(
+            "to merge the branch instead of having its changes uncommitted, undo this and apply with --branch",
+        );
+    }
     kept::review(&copy).unwrap_or_else(messages::warn);
     Ok(0)
 }

@@ -23,6 +23,10 @@ fn a_reused_copy_goes_on_where_it_was_left(world: &World) {
         "1 changed file and 1 commit",
     );
 
+    assert_has(
+        &host(world, "fence discard first").exits(2).stderr,
+        "work that is not applied",
+    );
     assert_has(&ok(world, "fence diff"), "-one\n+two");
     assert_eq!(
         ok(
@@ -59,7 +63,7 @@ fn a_copy_with_work_outlives_pruning_and_clean(world: &World) {
             "no changes to apply",
         );
     }
-    assert_eq!(copies(world).len(), 3 + 3);
+    assert_eq!(copies(world).len(), 3 + 3 + 1);
     // Enough later runs for the records to be pruned.
     ok(
         world,
@@ -74,7 +78,12 @@ fn a_copy_with_work_outlives_pruning_and_clean(world: &World) {
     );
     let cleaned = ok(world, "fence clean");
     assert_has(&cleaned, "kept 3 private copies");
-    assert_eq!(copies(world).len(), 3);
+    // One more is kept for the sake of an undo.
+    assert_eq!(copies(world).len(), 3 + 1);
+    ok(
+        world,
+        "fence apply --undo; test ! -e other; fence apply applied; test -e other; fence discard applied",
+    );
 
     let listed = ok(world, "fence ps --all");
     assert_has(&listed, "COPY");

@@ -117,7 +117,7 @@ fn apply_refuses_what_changed_after_the_diff(world: &World) {
     let refused = host(world, "fence apply").exits(REFUSED);
     assert_has(
         &refused.stderr,
-        "showed it:\nfence:   .git\nfence:   a.txt\n",
+        "in the copy now:\nfence:   .git\nfence:   a.txt\n",
     );
     assert!(!world.has("b.txt"));
     ok(world, "fence apply live b.txt");

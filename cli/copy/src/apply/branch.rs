@@ -52,6 +52,15 @@ impl Branch {
                 from,
                 to: Some(commits.tip.clone()),
             };
+            // git cannot have both a branch and a directory of branches by one name.
+            let above = Self {
+                name: "fence".to_owned(),
+                ..branch.clone()
+            };
+            if above.look(scratch)?.0.is_some() {
+                taken = above.name;
+                break;
+            }
             let is_valid =
                 gix_validate::reference::name(branch.full_name().as_bytes().into()).is_ok();
             if is_valid && branch.obstacle(scratch)?.is_none() {

@@ -28,7 +28,7 @@ const STEPS: &str = "steps";
 
 #[derive(Clone, Serialize, Deserialize)]
 pub struct Journal {
-    copy: OsString,
+    pub copy: OsString,
     pub steps: Vec<Step>,
     pub branches: Vec<Branch>,
     /// Before and after.

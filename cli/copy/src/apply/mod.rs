@@ -18,6 +18,7 @@ use self::journal::Journal;
 use self::plan::Planner;
 use crate::path::RelPath;
 use crate::review::{Change, Snapshot};
+use crate::store::PrivateCopy;
 use crate::tree::{Kind, Tree, cannot};
 
 const MAX_WAIT: Duration = Duration::from_secs(60);
@@ -83,6 +84,12 @@ impl Checkout {
         Ok(journal::is_under_way(&journals(workspace)?) && Self::lock(workspace)?.was_restored)
     }
 
+    /// Whether the last apply in its workspace was from this copy.
+    pub fn could_undo(copy: &PrivateCopy) -> bool {
+        let last = journals(copy.workspace()).and_then(|dir| journal::last(&dir));
+        last.is_ok_and(|it| it.is_some_and(|(journal, _)| journal.copy == copy.dir))
+    }
+
     /// The nearest of `dir` and those above it that has an apply to undo or to take back.
     pub fn around(dir: &Path) -> Option<&Path> {
         dir.ancestors()
@@ -93,7 +100,7 @@ impl Checkout {
         let late = snapshot.changed_since_shown()?;
         if !late.is_empty() {
             let lines = late.iter().map(RelPath::to_string).collect();
-            let cause = "nothing was applied, because these have changed in the copy since `fence diff` showed it";
+            let cause = "nothing was applied, because `fence diff` has not shown these as they are in the copy now";
             return Err(refusal(cause, lines).hint("run `fence diff` again, and then apply"));
         }
         let copy = snapshot.copy;

@@ -5,6 +5,7 @@ use std::fs;
 use std::path::Path;
 
 use fence_config::failure::Failure;
+use fence_config::paths::shown;
 
 use super::{Located, Source};
 use crate::git::Git;
@@ -64,6 +65,14 @@ pub fn finish(
         copy.at(&repository.path),
         copy.at(&repository.path.join(".git")),
     );
+    let alternates = repository.objects().join("info/alternates");
+    if fs::read(&alternates).is_ok_and(|it| !it.trim_ascii().is_empty()) {
+        return Err(Failure::config(format_args!(
+            "cannot copy a repository that borrows objects from another, as after `git clone --shared`\n\
+             give it its own with `git repack -a -d`, and then remove {}",
+            shown(&alternates)
+        )));
+    }
     // With no link on the way, since the user's `.git` may hold links to its own files.
     let write = |name: &str, text: &[u8]| {
         let path = gitdir.join(name);

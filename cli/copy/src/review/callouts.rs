@@ -1,7 +1,7 @@
 //! Finds the changes that the user should look at first.
 
 use std::collections::BTreeMap;
-use std::io;
+use std::io::{self, Read};
 
 use fence_config::paths;
 use fence_core::text::printable;
@@ -63,6 +63,13 @@ pub fn find(
     for change in snapshot.files() {
         let mode = |side: Option<Entry>| side.map_or(ABSENT, |it| it.git_mode());
         let new = change.new.map(|it| snapshot.new.get(it));
+        if let (Some(old), Some(entry)) = (change.old, change.new)
+            && is_binary(snapshot.new.get(entry))?
+            && !is_binary(snapshot.old.get(old))?
+        {
+            let why = "it was not binary before, and a patch does not show what is in it now";
+            add(&change.path, Some(why.into()), false);
+        }
         add(
             &change.path,
             judge.why(&change.path, mode(change.old), mode(change.new), new)?,
@@ -157,6 +164,13 @@ impl Judge<'_> {
         let is_same = new.git_mode() == file.new_mode && held.object_id(algorithm)? == file.id;
         Ok(is_same.then_some(Some(held)))
     }
+}
+
+/// As git judges it.
+fn is_binary(held: Held) -> io::Result<bool> {
+    let mut start = Vec::new();
+    held.take(8000).read_to_end(&mut start)?;
+    Ok(start.contains(&0))
 }
 
 /// Where a link would lead in the checkout as it is now, if that is in the workspace.

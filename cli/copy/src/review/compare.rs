@@ -101,6 +101,13 @@ impl Walk<'_, '_> {
             }
             let old = known.map(|(entry, _)| entry);
             if about.left_out.contains(path)
+                && old.is_none()
+                && self.is_no_longer_ignored(path, stat, &ignore)
+            {
+                self.leave(path, "it was ignored when the copy was made".into());
+                continue;
+            }
+            if about.left_out.contains(path)
                 || old.is_none() && (stat.kind == Kind::Special || ignore.covers(path, stat.kind))
             {
                 continue;
@@ -124,6 +131,21 @@ impl Walk<'_, '_> {
             }
         }
         Ok(entries.is_empty())
+    }
+
+    /// For what was left out at the start. The command may now count on its coming back.
+    fn is_no_longer_ignored(&self, path: &RelPath, stat: &Stat, ignore: &Ignore) -> bool {
+        let is_dir = stat.kind == Kind::Dir;
+        let is_empty = || {
+            !self.snapshot.copy.about.overlays.contains(path)
+                && self
+                    .tree
+                    .list(path, &mut { 1 })
+                    .is_ok_and(|it| it.is_empty())
+        };
+        !(path.name() == b".git" || ignore.covers(path, stat.kind)
+            || self.rules.is_redacted(path.as_path(), is_dir)
+            || is_dir && is_empty())
     }
 
     /// Why something that has changed must not come back.

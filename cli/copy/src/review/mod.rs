@@ -47,12 +47,14 @@ pub struct Snapshot<'a> {
     pub commits: Vec<Commits>,
     pub callouts: Vec<Callout>,
     pub left_behind: Vec<LeftBehind>,
+    selection: Selection,
     pub(crate) old: Contents,
     pub(crate) new: Contents,
     pub(crate) scratch: TempDir,
 }
 
 /// The part of a snapshot that the user has asked for.
+#[derive(Clone)]
 pub enum Selection {
     All,
     Commits,
@@ -87,6 +89,7 @@ impl<'a> Snapshot<'a> {
             commits: Vec::new(),
             callouts: Vec::new(),
             left_behind: Vec::new(),
+            selection: Selection::All,
             old: copy.contents()?,
             new: new.map_err(cannot("write to", &copy.dir))?,
             scratch,
@@ -143,6 +146,7 @@ impl<'a> Snapshot<'a> {
             }
             self.left_behind.retain(|it| selection.has_file(&it.path));
         }
+        self.selection = selection.clone();
         self.changes.retain(|it| selection.has_file(&it.path));
         self.commits.retain(|_| selection.has_commits());
         self.callouts.retain(|it| match it.in_commits {

@@ -14,17 +14,27 @@ use crate::tree::cannot;
 /// A digest of each change. A repository's tip is under the path of its `.git`.
 type Digests = BTreeMap<RelPath, String>;
 
+impl Selection {
+    fn has(&self, key: &RelPath) -> bool {
+        match key.name() {
+            b".git" => self.has_commits(),
+            _ => self.has_file(key),
+        }
+    }
+}
+
 impl Snapshot<'_> {
-    /// The first diff counts for the whole copy, and a later one for what it selects.
+    /// The first diff of any files counts for the whole copy, and a later one for what it selects.
     pub fn select_to_show(&mut self, selection: &Selection) -> Result<(), Failure> {
         let file = self.copy.dir.join(SHOWN);
-        let before = stored::load::<Digests>(&file)?;
-        let is_first = before.is_none();
-        let mut shown = before.map_or_else(|| self.digests(), Ok)?;
+        let mut shown = match stored::load::<Digests>(&file)? {
+            Some(before) => before,
+            None if matches!(selection, Selection::Paths(_)) => self.digests()?,
+            None => Digests::new(),
+        };
         self.select(selection)?;
-        if !is_first {
-            shown.extend(self.digests()?);
-        }
+        shown.retain(|path, _| !selection.has(path));
+        shown.extend(self.digests()?);
         stored::save(&file, &shown)
     }
 
@@ -33,9 +43,14 @@ impl Snapshot<'_> {
         let Some(shown) = stored::load::<Digests>(&self.copy.dir.join(SHOWN))? else {
             return Ok(Vec::new());
         };
-        let now = self.digests()?.into_iter();
-        let changed = now.filter(|(path, digest)| shown.get(path) != Some(digest));
-        Ok(changed.map(|(path, _)| path).collect())
+        let (now, applied) = (self.digests()?, self.copy.applied()?);
+        let changed = now.keys().filter(|path| shown.get(*path) != now.get(*path));
+        // Without one half of a rename, the other would lose the file.
+        let gone = shown.keys().filter(|path| {
+            let is_file = path.name() != b".git" && self.selection.has(path);
+            is_file && !now.contains_key(*path) && !applied.files.contains_key(*path)
+        });
+        Ok(changed.chain(gone).cloned().collect())
     }
 
     fn digests(&self) -> Result<Digests, Failure> {

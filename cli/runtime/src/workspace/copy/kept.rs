@@ -103,7 +103,16 @@ pub fn review(copy: &PrivateCopy) -> Result<(), Failure> {
 /// Removes a run's copy, whatever it holds and even if it is damaged.
 pub fn discard(run: &Found) -> Result<(), Failure> {
     let dir = match PrivateCopy::of_run(&run.id) {
-        Ok(copy) => copy.ok_or_else(|| has_none(run))?.dir,
+        Ok(None) => return Err(has_none(run)),
+        Ok(Some(copy)) => match copy.about.runs.last().filter(|it| **it != run.id) {
+            Some(later) if copy.has_work() => {
+                return Err(Failure::usage(format_args!(
+                    "the copy of {} went on to run {later}, and has work that is not applied\nto lose that, run `fence discard {later}`",
+                    run.label()
+                )));
+            }
+            _ => copy.dir,
+        },
         Err(_) => PrivateCopy::dir_of(&run.id)?,
     };
     let claim = Claim::on(&dir)?.ok_or_else(|| {
@@ -125,7 +134,8 @@ pub fn remove_spent(kept: usize) -> usize {
     let mut copies = PrivateCopy::all();
     // Their runs were killed, or failed to start.
     (copies.iter().filter(|it| !it.has_status())).for_each(|it| _ = review(it));
-    copies.retain(|it| !it.has_work());
+    // After an undo, the copy is the only place that has the work.
+    copies.retain(|it| !it.has_work() && !Checkout::could_undo(it));
     copies.sort_by_cached_key(|it| Reverse(it.dir.metadata().and_then(|it| it.modified()).ok()));
     let removed = copies.iter().skip(kept).filter(|copy| {
         // A run or an undo may have given it work in the meantime.
