@@ -99,8 +99,11 @@ pub enum Progress<'a> {
 
 /// An error from `progress` ends the bench.
 pub fn run(options: &Options, progress: &dyn Fn(Progress) -> io::Result<()>) -> io::Result<Report> {
-    let chosen =
-        |it: &&Measure| options.only.is_empty() || options.only.iter().any(|name| name == it.name);
+    let chosen = |it: &&Measure| match options.only.is_empty() {
+        // These make up to a million files, which takes minutes.
+        true => !it.name.starts_with("copy-"),
+        false => options.only.iter().any(|name| name == it.name),
+    };
     let measures: Vec<_> = MEASURES.iter().filter(chosen).collect();
     let mut report = Report::new(options.quick);
     for (index, measure) in measures.iter().enumerate() {
