@@ -9,10 +9,16 @@ agent:
     - -c
     - |
       case $#:$1 in 1:-*) ;; 1:*) [ -e "$1" ] || set -- --message "$1" ;; esac
-      exec aider --yes-always --no-check-update --no-analytics "$@"
+      # With a fresh list of models, aider asks GitHub for none, and uses the one that it came with.
+      list=~/.aider/caches/model_prices_and_context_window.json
+      mkdir -p "${list%/*}" && echo '{"none": {}}' >"$list"
+      exec aider --yes-always --no-check-update --no-show-release-notes --no-analytics "$@"
     - aider
   # Passed from the host, if set.
   env_passthrough: @KEYS@
+  env:
+    # The same for its library.
+    - {name: LITELLM_LOCAL_MODEL_COST_MAP, value: "True"}
   @BUILD@
 
 network:

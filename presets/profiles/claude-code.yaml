@@ -4,6 +4,8 @@ version: 1
 profile: claude-code
 
 agent:
+  # Brings your instructions, skills and harmless settings, but never your login or history.
+  host_config: true
   # One word after `fence run --` is a prompt, to answer and exit. Other words go
   # to the agent as they are, and with none it is interactive.
   command:
@@ -20,6 +22,9 @@ agent:
     - {name: CLAUDE_CONFIG_DIR, value: /home/agent/.claude}
     # No updates or usage reports, which the policy would refuse.
     - {name: CLAUDE_CODE_DISABLE_NONESSENTIAL_TRAFFIC, value: "1"}
+    - {name: CLAUDE_CODE_DISABLE_OFFICIAL_MARKETPLACE_AUTOINSTALL, value: "1"}
+    # Or it refuses to start as uid 0, which it is under rootless Docker.
+    - {name: IS_SANDBOX, value: "1"}
   @BUILD@
 
 network:

@@ -4,6 +4,8 @@ version: 1
 profile: gemini
 
 agent:
+  # Brings your instructions, skills and harmless settings, but never your login or history.
+  host_config: true
   # One word after `fence run --` is a prompt, to answer and exit. Other words go
   # to the agent as they are, and with none it is interactive.
   command:
@@ -15,6 +17,9 @@ agent:
     - gemini
   # Passed from the host, if set.
   env_passthrough: @KEYS@
+  env:
+    # Or it refuses a prompt in a folder that it has not seen.
+    - {name: GEMINI_CLI_TRUST_WORKSPACE, value: "true"}
   @BUILD@
 
 network:

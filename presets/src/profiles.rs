@@ -151,6 +151,16 @@ pub fn get(name: &str) -> Option<&'static Agent> {
 }
 
 impl Agent {
+    /// As TOML: what is brought of the user's own configuration of this agent, if anything is.
+    pub fn host_config(&self) -> Option<&'static str> {
+        match self.name {
+            "claude-code" => Some(include_str!("../profiles/claude-code.host.toml")),
+            "codex" => Some(include_str!("../profiles/codex.host.toml")),
+            "gemini" => Some(include_str!("../profiles/gemini.host.toml")),
+            _ => None,
+        }
+    }
+
     /// For an agent that is on the host, the build is left in as a comment.
     pub fn agentfile(&self, on_host: bool, keys: &[&str], presets: &[&str]) -> String {
         let (why, prefix) = match on_host {

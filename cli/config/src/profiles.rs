@@ -1,5 +1,7 @@
 //! Ready Agentfiles for well-known agents: a template, filled in for this host.
 
+pub mod host_config;
+
 use std::path::{Path, PathBuf};
 
 use fence_core::text::printable;
@@ -34,6 +36,11 @@ pub struct Profile {
 
 pub fn login_folder(agent: &Agent) -> Option<PathBuf> {
     Some(paths::state_dir()?.join("logins").join(agent.name))
+}
+
+/// While this file is there, the folder is from a first sign-in that has not succeeded.
+pub fn unfinished_mark(login_folder: &Path) -> PathBuf {
+    login_folder.with_extension("unfinished")
 }
 
 pub fn how_to_get_a_key(agent: &Agent) -> String {
@@ -111,7 +118,13 @@ fn is_on_path(program: &str) -> bool {
 
 /// The folder that `fence login` filled, for a sandbox of this profile.
 pub fn login_mount(name: &str) -> Option<Mount> {
-    let agent = data::get(name)?;
+    let mount = sign_in_mount(data::get(name)?)?;
+    let mark = unfinished_mark(&login_folder(data::get(name)?)?);
+    (!mark.exists()).then_some(mount)
+}
+
+/// The same folder for `fence login` itself, whether or not a sign-in has succeeded.
+pub fn sign_in_mount(agent: &Agent) -> Option<Mount> {
     Some(Mount {
         target: Path::new(HOME).join(agent.login.as_ref()?.folder),
         source: login_folder(agent)?.canonicalize().ok()?,
@@ -123,7 +136,7 @@ pub fn login_mount(name: &str) -> Option<Mount> {
 /// Whether it is a `login_mount`, which lies in fence's state and is shown all the same.
 pub fn is_login(mount: &Mount) -> bool {
     let mut agents = data::AGENTS.iter();
-    agents.any(|agent| login_mount(agent.name).as_ref() == Some(mount))
+    agents.any(|agent| sign_in_mount(agent).as_ref() == Some(mount))
 }
 
 /// A warning, if the mount lets the sandbox change an agent's configuration on the host.

@@ -24,7 +24,7 @@ const KNOWN_SETTINGS: [&str; 4] = [
     "keep detach notify",
     // These are judged below.
     "workspace backend image env redact home ssh_agent fail_on_deny ask log proxy publish \
-     no_new_privileges seccomp pids name labels copy reuse_copy",
+     no_new_privileges seccomp pids name labels copy reuse_copy host_config",
 ];
 
 /// Returns the remarks.
@@ -122,6 +122,10 @@ pub fn check(resolved: &Resolved, cluster: &Cluster) -> Result<Vec<Remark>, Fail
         (
             matches!(settings.home, Some(Home::Kept | Home::Shared(_))),
             warning("the home is not kept or shared: it starts empty, and goes with the pod"),
+        ),
+        (
+            settings.host_config(),
+            note("the pod has none of your own instructions, skills or settings for the agent"),
         ),
         (
             settings.ssh_agent(),

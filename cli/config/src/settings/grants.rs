@@ -286,6 +286,18 @@ pub fn home(it: &mut Grader<'_>) {
     }
 }
 
+pub fn host_config(it: &mut Grader<'_>) {
+    match it.project.host_config {
+        Some(true) => it.grant(
+            HandsOver,
+            "read your agent's instructions, skills and settings",
+        ),
+        // It holds back what `--profile` would bring.
+        Some(false) => it.restrict("none of your agent's instructions, skills or settings"),
+        None => {}
+    }
+}
+
 pub fn variables(it: &mut Grader<'_>) {
     // Only the value that wins counts, or swapping two entries would go unseen.
     let mut set = BTreeMap::new();

@@ -93,6 +93,12 @@ settings! {
     args: Option<Vec<String>> => custom(Texts, |r, node| r.words(node))
         .key("agent.args", "More arguments. Those on the command line come after them.");
         merge: later_wins, trust: graded_by(grants::command);
+    host_config: Option<bool> = false => boolean()
+        .key("agent.host_config", "Whether the profile's agent gets your own instructions, skills and harmless settings.")
+        .switch(Files, "--no-host-config", Some(false), "Give the agent none of your own instructions, skills or settings");
+        // Or a profile would undo the user's defaults.
+        merge: |earlier, later| *earlier = earlier.iter().copied().chain(later).min(),
+        trust: graded_by(grants::host_config);
     /// A later one wins, so the order of these keys and flags is their rank.
     env: Vec<Variable> =>
         custom(Shape::Passthrough, |r, node| r.passthrough(node))

@@ -15,6 +15,7 @@ pub mod environment;
 mod git;
 mod guards;
 mod home;
+mod host_config;
 pub mod inside;
 mod known_hosts;
 #[cfg(target_os = "linux")]
@@ -59,6 +60,8 @@ pub struct Layout {
     /// Under `--copy`. Only the native backend is given overlays.
     pub copy: Option<copy::InUse>,
     pub overlays: Vec<copy::Overlay>,
+    /// Those of `mounts` that show the user's own instructions and skills, in the home.
+    pub host_config: Vec<Mount>,
     /// For the watch, which takes the last two.
     repositories: Vec<PathBuf>,
     movable: Vec<PathBuf>,
@@ -176,13 +179,20 @@ impl Layout {
             layout.relay.set(relay);
             own.push(socket);
         }
-        own.push(
-            layout
-                ._home
-                .insert(HomeDir::open(spec, &state, &provided)?)
-                .mount(),
-        );
+        let home = HomeDir::open(spec, &state, &provided)?;
+        let home = layout._home.insert(home).mount();
+        own.push(home.clone());
         shares.extend(own);
+        let host_config = host_config::Plan {
+            spec,
+            shares: &shares,
+            home: &home,
+            cwd: &layout.cwd,
+            state: &state,
+            provided: &provided,
+        };
+        layout.host_config = host_config.bring(&mut layout.warnings)?;
+        shares.extend(layout.host_config.clone());
 
         if spec.settings.nested() {
             layout.movable = guards.movable(&shares, &state)?;

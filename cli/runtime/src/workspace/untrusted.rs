@@ -1,15 +1,15 @@
 //! Reads and makes files where a sandbox may have planted a link or a FIFO.
 
 use std::fs::{File, Metadata};
-use std::io::{self, ErrorKind, Read};
+use std::io::{self, ErrorKind, Read, Write};
 use std::os::unix::fs::{MetadataExt, fchown};
 use std::path::Path;
 
 use fence_config::paths::{PIN, open_without_links};
 use nix::errno::Errno;
-use nix::fcntl::{OFlag, openat};
+use nix::fcntl::{OFlag, openat, renameat};
 use nix::sys::stat::{Mode, mkdirat};
-use nix::unistd::geteuid;
+use nix::unistd::{UnlinkatFlags, geteuid, unlinkat};
 
 const MAX_FILE: u64 = 4 << 20;
 
@@ -56,4 +56,27 @@ pub fn make(path: &Path, directory: bool) -> io::Result<Metadata> {
         Err(errno) => return Err(errno.into()),
     }
     found()
+}
+
+/// Puts a private file in the place of whatever has that name, all at once, and makes its parents.
+pub fn replace(path: &Path, bytes: &[u8]) -> io::Result<()> {
+    let (above, name) = (path.parent().zip(path.file_name())).ok_or(ErrorKind::InvalidInput)?;
+    let owner = make(above, true)?;
+    let parent = open_without_links(above, PIN)?;
+    let draft = format!(".fence-{}", crate::state::random_id()?);
+    let flags = OFlag::O_WRONLY | OFlag::O_CREAT | OFlag::O_EXCL | OFlag::O_CLOEXEC;
+    let mut file = File::from(openat(
+        &parent,
+        &*draft,
+        flags,
+        Mode::from_bits_truncate(0o600),
+    )?);
+    let mut finish = || {
+        if geteuid().is_root() {
+            fchown(&file, Some(owner.uid()), Some(owner.gid()))?;
+        }
+        file.write_all(bytes)?;
+        io::Result::Ok(renameat(&parent, &*draft, &parent, name)?)
+    };
+    finish().inspect_err(|_| _ = unlinkat(&parent, &*draft, UnlinkatFlags::NoRemoveDir))
 }
