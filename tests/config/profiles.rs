@@ -1,12 +1,17 @@
 //! Profiles, `init`, `login` and `gate`. Stand-ins show how each agent is started,
 //! and one real agent makes an edit.
 
+mod host_config;
+mod mcp;
+mod stock;
+
 use std::fs;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::sync::{Arc, OnceLock};
 
 use fence_bench::lab::{Request, Response};
+use nix::sys::signal::Signal;
 use serde_json::{Value, json};
 
 use crate::harness::*;
@@ -17,6 +22,9 @@ variants!([native_user]:
     pi_gets_only_the_providers_whose_key_is_set,
     a_writable_mount_of_an_agents_configuration_warns,
     gate_points_to_ps_and_log,
+    a_sign_in_that_is_given_up_hides_no_history,
+    gemini_is_told_to_trust_the_workspace,
+    claude_code_starts_as_uid_0,
     a_real_agent_makes_an_edit_from_its_profile, a_real_agent_works_without_holding_its_key,
 );
 variants!([native_root, native_user]: a_login_is_shared_by_its_profiles_sandboxes_alone);
@@ -138,6 +146,53 @@ fn a_login_is_shared_by_its_profiles_sandboxes_alone(world: &World) {
     assert_has(&run(world, "login aider").exits(2).stderr, "no sign-in");
 }
 
+fn a_sign_in_that_is_given_up_hides_no_history(world: &World) {
+    let script = r#"mkdir -p ~/.claude; cd ~/.claude; case $* in
+        "auth login") echo {} >.claude.json; echo waiting >&2; read -r _ ;;
+        *) echo turn >>history; wc -l <history ;;
+    esac"#;
+    install(world, "claude", script);
+    let turns = || run(world, "run --profile claude-code").exits(0).text();
+    assert_eq!(turns(), "1");
+    for (signal, expected) in [(Signal::SIGINT, "2"), (Signal::SIGKILL, "3")] {
+        let mut login = world.spawn(&mut fence(world, &["login", "claude-code"]));
+        login.wait_for_stderr("waiting");
+        login.process().signal(signal);
+        assert!(!login.wait_with_input_open().status.success());
+        assert_eq!(turns(), expected);
+    }
+    let mut login = world.spawn(&mut fence(world, &["login", "claude-code"]));
+    login.send("code\n");
+    login.wait().exits(0);
+    assert_eq!(turns(), "1");
+    // A later one that fails leaves the first in place.
+    run(world, "login claude-code").exits(1);
+    assert_eq!(turns(), "2");
+}
+
+fn gemini_is_told_to_trust_the_workspace(world: &World) {
+    install(world, "gemini", "echo $GEMINI_CLI_TRUST_WORKSPACE");
+    assert_eq!(run(world, "run --profile gemini -- hi").text(), "true");
+}
+
+/// A nested user namespace gives it the uid that rootless Docker does.
+fn claude_code_starts_as_uid_0(world: &World) {
+    let world = &agents::world_with(
+        world,
+        "claude",
+        "api.anthropic.com",
+        |request| match request.target.starts_with("/v1/messages") {
+            true => agents::text(request, "Started."),
+            false => Response::NotFound,
+        },
+    );
+    let flags = "run --profile claude-code --nested --ca-cert ca.pem --exec --";
+    let words = format!("{flags} unshare -Ur claude --dangerously-skip-permissions --print hi");
+    let mut command = fence(world, &Vec::from_iter(words.split(' ')));
+    let running = world.spawn(command.env("ANTHROPIC_API_KEY", "sk-ant-lab"));
+    assert_eq!(running.wait().exits(0).text(), "Started.");
+}
+
 fn a_writable_mount_of_an_agents_configuration_warns(world: &World) {
     world.write(world.home.join(".claude/hooks/a"), "");
     world.write(world.home.join(".claude-notes/a"), "");
@@ -168,26 +223,12 @@ fn model(request: &Request, file: &Path) -> Response {
     }
     let body: Value = serde_json::from_slice(&request.body).unwrap();
     let turns = body["messages"].as_array().unwrap().iter();
-    let call = |name: &str, input: Value| {
-        (
-            json!({"type": "tool_use", "id": format!("toolu_{name}"), "name": name, "input": {}}),
-            json!({"type": "input_json_delta", "partial_json": input.to_string()}),
-            "tool_use",
-        )
-    };
-    let (block, delta, stop) = match turns.filter(|turn| turn["role"] == "assistant").count() {
-        0 => call("Read", json!({"file_path": file})),
-        1 => call(
-            "Edit",
-            json!({"file_path": file, "old_string": "helo", "new_string": "hello"}),
-        ),
-        _ => (
-            json!({"type": "text", "text": ""}),
-            json!({"type": "text_delta", "text": "Fixed the typo."}),
-            "end_turn",
-        ),
-    };
-    agents::message(request, block, delta, stop)
+    let edit = json!({"file_path": file, "old_string": "helo", "new_string": "hello"});
+    match turns.filter(|turn| turn["role"] == "assistant").count() {
+        0 => agents::tool_use(request, "Read", json!({"file_path": file})),
+        1 => agents::tool_use(request, "Edit", edit),
+        _ => agents::text(request, "Fixed the typo."),
+    }
 }
 
 fn a_real_agent_makes_an_edit_from_its_profile(world: &World) {
@@ -218,7 +259,16 @@ fn edit_with_a_real_agent(world: &World, prepare: fn(&World) -> &'static str) ->
     let file = file.get_or_init(|| world.write("greeting.txt", "helo, world\n"));
 
     run(world, "init").exits(0);
-    let mut command = fence(world, &["run", prepare(world), "--", "fix the typo"]);
+    let mut command = fence(
+        world,
+        &[
+            "run",
+            "--fail-on-deny",
+            prepare(world),
+            "--",
+            "fix the typo",
+        ],
+    );
     command.env("ANTHROPIC_API_KEY", "sk-ant-lab");
     let outcome = world.spawn(&mut command).wait().exits(0);
 

@@ -40,6 +40,10 @@ impl Request {
 
 pub enum Response {
     Ok(Vec<u8>),
+    /// With a content type, for clients that insist on one.
+    Typed(&'static str, Vec<u8>),
+    /// This status line's code and reason, and no body.
+    Status(&'static str),
     NotFound,
     /// Agrees to a WebSocket upgrade, and then echoes raw bytes.
     Upgrade,
@@ -70,13 +74,16 @@ pub(super) fn serve(
         lock(&notes).requests.push(request.clone());
         complete?;
 
-        let (status, body) = match site(&request) {
-            Response::Ok(body) => ("200 OK", body),
-            Response::NotFound => ("404 Not Found", Vec::new()),
+        let (status, kind, body) = match site(&request) {
+            Response::Ok(body) => ("200 OK", None, body),
+            Response::Typed(kind, body) => ("200 OK", Some(kind), body),
+            Response::Status(status) => (status, None, Vec::new()),
+            Response::NotFound => ("404 Not Found", None, Vec::new()),
             Response::Upgrade => return upgrade(stream),
         };
+        let kind = kind.map_or(String::new(), |it| format!("Content-Type: {it}\r\n"));
         let head = format!(
-            "HTTP/1.1 {status}\r\nContent-Length: {}\r\n\r\n",
+            "HTTP/1.1 {status}\r\n{kind}Content-Length: {}\r\n\r\n",
             body.len()
         );
         let body = if request.method == "HEAD" {
