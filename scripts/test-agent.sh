@@ -28,7 +28,7 @@ fetch claude-agent-sdk==0.2.205 claude_agent_sdk/_bundled/claude
 fetch openai-codex-cli-bin==0.173.0 codex_cli_bin/bin/codex
 
 # aider has a hundred dependencies to unpack and compile, so it comes only on request.
-aider=aider-chat==0.86.2
+aider='aider-chat==0.86.2'
 if [ "${1:-}" = aider ] && [ "$(cat "$cache/aider.version" 2>/dev/null)" != "$aider" ]; then
     fetch uv==0.13.15 uv-0.13.15.data/scripts/uv
     "$cache/uv" pip install --quiet --python /usr/bin/python3 --compile-bytecode --target "$work/aider" "$aider"
