@@ -244,3 +244,15 @@ fn links_in_the_kept_home_and_the_users_own_mount_are_not_written_through(world:
     );
     assert_eq!(on_host(), before);
 }
+
+variants!([docker_user]: a_remote_engines_temporary_home_stays_writable);
+
+/// The engine would make the folders above each mount as root.
+fn a_remote_engines_temporary_home_stays_writable(world: &World) {
+    at_home(world, &[(".claude/CLAUDE.md", "mine")]);
+    let rig = crate::platforms::remote::rig::Rig::new(world);
+    world.write("Agentfile", AGENTFILE);
+    let script = "mkdir -p ~/.claude && touch ~/.claude/own";
+    let outcome = rig.run("--trust --net none", &["sh", "-c", script]);
+    assert_has(&outcome.exits(0).stderr, "a temporary one");
+}
