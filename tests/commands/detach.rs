@@ -91,6 +91,11 @@ fn start_up_errors_come_in_the_foreground(world: &World) {
         assert_eq!(failed.text(), "");
     }
 
+    // Even at first sight, or a clone could make `fence run -- make test` succeed.
+    world.write(world.outside("clone/Agentfile"), "detach: true\n");
+    world
+        .on_host("cd ../clone && $RUN --net none -- false")
+        .exits(78);
     world.write("Agentfile", "detach: true\nnetwork: {mode: none}\n");
     assert_has(&world.run("", &["true"]).exits(78).stderr, "(detach)");
     let id = world.run("--trust", &["false"]).exits(0).text();

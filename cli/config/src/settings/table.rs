@@ -79,7 +79,7 @@ settings! {
             .switch(Sandbox, "--detach", Some(true), "Print the run's id and return, leaving the command running; `fence resume` goes back to it")
             .with(|flag| flag.overrides = Some("--no-detach")),
         boolean().switch(Sandbox, "--no-detach", Some(false), "Stay with the command, whatever the files say");
-        merge: later_wins, trust: opens(true, Within, "go on running in the background (detach)", "stay in the foreground");
+        merge: later_wins, trust: opens(true, Beyond, "go on running in the background (detach)", "stay in the foreground");
     /// A project's file cannot have it, so there is nothing to trust.
     notify: Option<Notify> = Notify::Auto => custom(Texts, |r, node| r.notify(node))
         .or_flag(checked(Notify::parse), |flag| flag.parsed(Notify::parse).pop())

@@ -143,7 +143,8 @@ impl Walk<'_, '_> {
                     .list(path, &mut { 1 })
                     .is_ok_and(|it| it.is_empty())
         };
-        !(path.name() == b".git" || ignore.covers(path, stat.kind)
+        !(path.name() == b".git"
+            || ignore.covers(path, stat.kind)
             || self.rules.is_redacted(path.as_path(), is_dir)
             || is_dir && is_empty())
     }

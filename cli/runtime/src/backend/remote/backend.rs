@@ -107,6 +107,8 @@ impl NetdContainer {
                     self.shared_paths.home.then(|| mount.source.clone())?
                 }
                 _ if workspace::is_ssh_agent(mount) => self.volume.join(AGENT_SOCKET),
+                // The engine would make its parent in the image's home, as root's.
+                _ if !self.shared_paths.home && layout.host_config.contains(mount) => return None,
                 Ok(rest) => self.volume.join(rest),
                 Err(_) => mount.source.clone(),
             };
