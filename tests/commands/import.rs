@@ -10,6 +10,9 @@ variants!([native_user]:
     squid_lists_and_configurations_are_imported,
     endpoints_are_imported_bare_or_from_a_workflow,
     an_import_that_would_mislead_writes_nothing,
+    a_workflows_own_variables_are_filled_in,
+    squids_refusal_of_bare_addresses_needs_no_rule,
+    a_plain_list_is_imported_with_a_warning_about_subdomains,
 );
 
 fn import(world: &World, content: impl AsRef<[u8]>, flags: &str) -> Outcome {
@@ -108,6 +111,61 @@ fn endpoints_are_imported_bare_or_from_a_workflow(world: &World) {
     let stderr = gives(import(world, workflow, ""), rules);
     assert_has(&stderr, "vars.MORE");
     assert_has(&stderr, "2 steps");
+}
+
+fn a_workflows_own_variables_are_filled_in(world: &World) {
+    let workflow = "env:
+  HOSTS: >
+    a.test:443
+    b.test:80
+  MORE: outer.test:443
+  SECRET: ${{ secrets.HOSTS }}
+jobs:
+  other:
+    env: {UNSET: other.test:443}
+  one:
+    env: {MORE: 'job.test:443'}
+    steps:
+      - with:
+          allowed-endpoints: ${{ env.HOSTS }} ${{env.MORE}} ${{ env.UNSET }} ${{ env.SECRET }}
+";
+    let stderr = gives(
+        import(world, workflow, ""),
+        "https://a.test http://b.test https://job.test",
+    );
+    assert_has(&stderr, "env.UNSET");
+    assert_has(&stderr, "secrets.HOSTS");
+}
+
+fn squids_refusal_of_bare_addresses_needs_no_rule(world: &World) {
+    let configuration = r"acl good dstdomain .a.test 203.0.113.7
+acl bare dstdom_regex ^[0-9]+\.[0-9]+\.[0-9]+\.[0-9]+$
+acl bare dstdom_regex -i ^\[?[0-9a-f:]+\]?$
+http_access deny CONNECT bare
+http_access allow good
+";
+    let stderr = gives(import(world, configuration, ""), "a.test");
+    assert_has(
+        &stderr,
+        "line 4: this is taken to refuse only bare addresses",
+    );
+    assert_has(&stderr, "not carried over: line 1: 203.0.113.7");
+    let names_too = format!("acl bare dstdom_regex ^ads\\.\n{configuration}");
+    assert_has(
+        &import(world, names_too, "").exits(78).stderr,
+        "a refusal cannot be carried over",
+    );
+}
+
+fn a_plain_list_is_imported_with_a_warning_about_subdomains(world: &World) {
+    let rules = "https://a.test http://a.test";
+    let stderr = gives(import(world, "a.test\n", ""), rules);
+    assert_has(&stderr, "as a plain list");
+    assert_has(&stderr, "the names below it are not allowed");
+    assert_lacks(
+        &gives(import(world, "a.test\n", "--format squid"), rules),
+        "warning",
+    );
 }
 
 fn an_import_that_would_mislead_writes_nothing(world: &World) {

@@ -6,6 +6,7 @@ mod harden_runner;
 mod rules;
 mod settings;
 mod squid;
+mod squid_regex;
 
 use std::collections::HashSet;
 
@@ -89,6 +90,7 @@ pub fn convert(
 ) -> Result<Imported, Failure> {
     let failed = |problem: Problem| Failure::config(format_args!("{file}: {problem}"));
     let text = fence_config::files::text(bytes).map_err(failed)?;
+    let is_guessed = format.is_none();
     let format = format.map_or_else(|| detect(&text), Ok).map_err(failed)?;
     let mut found = match format {
         Format::SandboxRuntime => settings::read(&text),
@@ -99,6 +101,16 @@ pub fn convert(
 
     let (mut lines, mut seen, mut remarks) = (String::new(), HashSet::new(), Vec::new());
     let mut web_only = false;
+    // Nothing in it says whose it is, and tools differ on what a plain name covers.
+    let is_plain = is_guessed
+        && format == Format::Squid
+        && !squid::is_configuration(&text)
+        && !found.entries.iter().any(|it| it.text.starts_with('.'));
+    if is_plain {
+        remarks.push(Remark::Warning(
+            "each name is taken as exact, so the names below it are not allowed; to allow those too, pass the list itself to --allow-file".to_owned(),
+        ));
+    }
     for entry in std::mem::take(&mut found.entries) {
         let spelled = match rules::spell(&entry, format, all_ports) {
             Ok(spelled) => spelled,
@@ -124,7 +136,11 @@ pub fn convert(
     }
 
     let name = format.to_possible_value().expect("no format is hidden");
-    let name = name.get_name();
+    let name = if is_plain {
+        "a plain list"
+    } else {
+        name.get_name()
+    };
     let left = found.left.iter();
     let left: String = left
         .map(|(entry, why)| format!("not carried over: {}\n", entry.explain(why)))

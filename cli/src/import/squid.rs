@@ -1,9 +1,11 @@
 //! squid's `dstdomain` lists: a file of names, or the `acl` lines of a squid.conf.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
+use std::net::IpAddr;
 
 use fence_config::problem::Problem;
 
+use super::squid_regex::is_for_addresses;
 use super::{Entry, Found, bare_list};
 
 /// Types that say who asks, or on which port. The first is moot in a sandbox, and
@@ -25,6 +27,13 @@ struct Acl<'a> {
     values: Vec<(usize, &'a str)>,
     /// As allowed, and as refused. Each is read once, however many lines use it.
     used: [bool; 2],
+}
+
+impl Acl<'_> {
+    fn is_for_addresses(&self) -> bool {
+        ["dstdom_regex", "url_regex"].contains(&self.kind)
+            && self.values.iter().all(|(_, it)| is_for_addresses(it))
+    }
 }
 
 pub fn is_configuration(text: &str) -> bool {
@@ -81,8 +90,25 @@ pub fn read(text: &str) -> Result<Found, Problem> {
     }
     // squid stops at the first line that matches, and these match everything.
     let end = accesses.iter().position(|(.., names)| names == &["all"]);
+    let for_addresses = acls.iter().filter(|(_, acl)| acl.is_for_addresses());
+    let for_addresses: BTreeSet<_> = for_addresses.map(|(name, _)| *name).collect();
+    let mut shuts_addresses = false;
     for (line, deny, names) in &accesses[..end.unwrap_or(accesses.len())] {
-        access(&mut found, &mut acls, *line, *deny, names);
+        // Whatever else the line asks, it refuses no more than those.
+        if *deny && names.iter().any(|name| for_addresses.contains(name)) {
+            shuts_addresses = true;
+            found.notes.push(format!(
+                "line {line}: this is taken to refuse only bare addresses, which fence refuses anyway"
+            ));
+        } else {
+            access(&mut found, &mut acls, *line, *deny, names);
+        }
+    }
+    let is_shut = |it: &mut Entry| {
+        shuts_addresses && !it.deny && it.text.trim_matches(['[', ']']).parse::<IpAddr>().is_ok()
+    };
+    for entry in Vec::from_iter(found.entries.extract_if(.., is_shut)) {
+        found.leave(entry, "the file also refuses bare addresses");
     }
     for (name, acl) in acls {
         if let (Some((line, _)), "dstdomain", [false, false]) =
