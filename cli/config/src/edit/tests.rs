@@ -7,7 +7,11 @@ fn edit(old: &[u8], is_yaml: bool, entries: &[&str]) -> Result<Vec<u8>, String> 
 }
 
 /// Before, and after `n.test` is added.
-const LAYOUTS: [(&str, &str); 21] = [
+const LAYOUTS: [(&str, &str); 22] = [
+    (
+        "network:\n  gate: true\n  # Hosts.\n  # allow:\n  #   - a.test\n",
+        "network:\n  gate: true\n  # Hosts.\n  allow:\n    - n.test  # why\n  #   - a.test\n",
+    ),
     ("", "network:\n  allow:\n    - n.test  # why\n"),
     ("# é", "# é\nnetwork:\n  allow:\n    - n.test  # why\n"),
     ("---\n", "---\nnetwork:\n  allow:\n    - n.test  # why\n"),

@@ -17,6 +17,8 @@ use crate::yaml::{self, Node, Value};
 const SECTION: &str = "network";
 /// For a file that shows no indent of its own.
 const STEP: usize = 2;
+/// Comments that may be a key which is waiting to be used. Each costs a parse.
+const MAX_COMMENTED: usize = 4;
 
 /// Replacements, in the order of their places.
 type Edit = Vec<(Range<usize>, String)>;
@@ -213,12 +215,15 @@ impl<'a> Editor<'a> {
             if self.is_flow(map) {
                 return vec![self.at_flow_end(map, &self.flow_pair(path))];
             }
-            let lines = self.block(map.map()[0].0.span.start.col(), path);
+            let indent = map.map()[0].0.span.start.col();
+            let lines = self.block(indent, path);
             let last = [self.text.len()].into_iter().filter(|_| is_root);
             let places = last.chain([self.end_of(map)]);
-            return places
-                .map(|at| self.after_line(at, lines.clone()))
-                .collect();
+            let in_place = self
+                .commented(indent, path[0])
+                .map(|comment| vec![(comment, lines.join(self.end))]);
+            let after = places.map(|at| self.after_line(at, lines.clone()));
+            return in_place.chain(after).collect();
         };
         let rest = &path[1..];
         let indent = column(self.text, self.start_of(key));
@@ -256,6 +261,15 @@ impl<'a> Editor<'a> {
                 edit
             })),
         }
+    }
+
+    /// Lines such as the template's `# allow:`. With the key added elsewhere, to uncomment one would
+    /// give it twice.
+    fn commented(&self, indent: usize, key: &str) -> impl Iterator<Item = Range<usize>> {
+        let comment = format!("{:indent$}# {key}:", "");
+        let lines = self.lines.iter().map(|&at| at..line_end(self.text, at));
+        let found = lines.filter(move |line| self.text[line.clone()].trim_end() == comment);
+        found.take(MAX_COMMENTED)
     }
 
     /// A list with an item on each line gets more such lines.
