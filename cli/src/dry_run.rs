@@ -73,7 +73,7 @@ fn about_copy(spec: &RunSpec) -> Option<String> {
 fn command(spec: &RunSpec) -> String {
     match &state::masked_command(spec)[..] {
         [] => "(none given)".to_owned(),
-        words => table::command_line(words),
+        words => fence_config::trust::command_in_full(words),
     }
 }
 

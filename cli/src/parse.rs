@@ -7,6 +7,7 @@ mod tests;
 
 use std::ffi::OsString;
 
+use clap::error::ErrorKind;
 use clap::{CommandFactory, FromArgMatches, Parser};
 use fence_config::failure::Failure;
 
@@ -25,6 +26,11 @@ struct Args {
 pub fn parse() -> Result<Option<Verb>, Failure> {
     match parse_words(std::env::args_os().collect()) {
         Ok(verb) => Ok(Some(verb)),
+        // Help is no message, so it takes no prefix.
+        Err(help) if help.kind() == ErrorKind::DisplayHelpOnMissingArgumentOrSubcommand => {
+            let _ = help.print();
+            Err(Failure::usage(""))
+        }
         Err(error) if error.use_stderr() => Err(Failure::usage(error.render())),
         Err(help) => output::print(help.render()).map(|_| None),
     }

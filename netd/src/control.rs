@@ -77,10 +77,16 @@ async fn answer(request: Request, state: &State, gate: &Gate) -> Result<Response
     let policy = state.policy();
     Ok(match request {
         Request::Add { rules } => {
+            let before = state.local_ports();
             let added = state.add_rules(&rules);
             // Even if the sets could not be written: the gate has the new rules.
             let cut = gate.cut_denied().await;
-            added.map(|()| Response::Added { cut })?
+            added?;
+            let taken = state
+                .processes
+                .listening(&state.local_ports() - &before)
+                .await;
+            Response::Added { cut, taken }
         }
         Request::Why { target } => {
             Response::Why(state.explain(&target, &state.upstream.host.addresses())?)

@@ -8,6 +8,8 @@ variants!([native_user]:
     config_layers_merge_and_the_later_one_wins,
     an_alias_passes_the_agents_arguments,
     validate_explains_and_runs_nothing,
+    an_agentfile_with_no_network_section_runs_offline,
+    a_saved_rule_takes_the_place_of_the_templates_commented_key,
 );
 
 const LITTLEBOX: &str = r#"
@@ -117,6 +119,37 @@ fn every_littlebox_agentfile_key_is_read(world: &World) {
     assert_eq!(world.hosts_served(), ["a.test", "openrouter.ai"]);
     assert!(world.has("code/new") && world.home.join("cache/new").exists());
     assert!(!world.home.join("notes/new").exists());
+}
+
+fn an_agentfile_with_no_network_section_runs_offline(world: &World) {
+    let agent = "agent:\n  command: [clients/fetch, 'https://a.test']\n";
+    world.write("Agentfile", agent);
+    let checked = fence(world, "validate").exits(0);
+    assert_has(&checked.text(), "runs offline");
+    assert_eq!(checked.stderr, "");
+    assert_has(&world.run("", &[]).exits(6).stderr, "runs offline");
+    assert!(world.names_asked().is_empty());
+    assert_lacks(&world.run("--allow a.test", &[]).exits(0).stderr, "offline");
+
+    // A section that lists nothing is more likely unfinished.
+    world.write("Agentfile", format!("{agent}network: {{presets: []}}"));
+    assert_has(&world.run("", &[]).exits(78).stderr, "allows nothing");
+}
+
+fn a_saved_rule_takes_the_place_of_the_templates_commented_key(world: &World) {
+    set_mode(
+        &world.write(world.outside("bin/claude"), "#!/bin/sh\n"),
+        0o755,
+    );
+    let bin = world.outside("bin").display().to_string();
+    let script = format!(
+        "PATH={bin}:$PATH $FENCE init && $FENCE trace --trust --write -- clients/fetch https://a.test"
+    );
+    world.on_host(&script).exits(0);
+    let text = std::fs::read_to_string(world.workspace.join("Agentfile")).unwrap();
+    assert_has(&text, "443.\n  allow:\n    - https://a.test");
+    assert_lacks(&text, "# allow:");
+    fence(world, "validate").exits(0);
 }
 
 fn ai_sandbox_config_file_and_flags_are_accepted(world: &World) {

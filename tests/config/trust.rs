@@ -27,6 +27,7 @@ variants!([native_user]:
     init_trusts_its_own_file_and_no_other,
     a_damaged_record_asks_and_a_newer_one_is_an_error,
     runs_that_start_together_share_one_record,
+    the_question_shows_the_command_and_the_record_does_not,
 );
 
 const RAN: [&str; 2] = ["touch", "ran"];
@@ -68,6 +69,27 @@ fn a_policy_that_the_agent_widens_waits_for_trust(world: &World) {
     assert_has(&fence(world, "trust").exits(0).stderr, "+ allow b.test");
     world.run("", &["clients/fetch", "https://b.test"]).exits(0);
     assert_eq!(world.hosts_served(), ["a.test", "b.test"]);
+}
+
+fn the_question_shows_the_command_and_the_record_does_not(world: &World) {
+    world.run("--net none", &["true"]).exits(0);
+    let agent = |script: &str| format!("agent: {{command: [sh, -c, \"{script}\"], args: hunter2}}");
+    world.write("Agentfile", agent(r"one\n  ! two\e[2J"));
+    let shown = "  + run sh -c 'one\nfence:       |   ! two\\x1b[2J' hunter2\n";
+    assert_has(&needs_trust(world, ""), shown);
+    assert_has(&fence(world, "trust").exits(0).stderr, shown);
+    assert_lacks(&fs::read_to_string(&records(world)[0]).unwrap(), "hunter2");
+
+    world.write("Agentfile", agent(&r"\n".repeat(500)));
+    let long = needs_trust(world, "");
+    assert_has(&long, "read the rest in the file");
+    assert!(long.lines().count() < 30, "{long}");
+
+    world.write("Agentfile", "agent: {build_script: make all}");
+    assert_has(
+        &fence(world, "trust").exits(0).stderr,
+        "an open network:\nfence:       | make all\n",
+    );
 }
 
 fn a_file_that_the_agent_creates_needs_trust(world: &World) {

@@ -18,6 +18,7 @@ variants!(
     private_addresses_can_be_opted_into,
     the_hosts_own_addresses_stay_shut,
 );
+variants!([native_user]: looking_up_the_sandboxs_own_name_is_not_a_refusal);
 
 const BLOCKED: &str = "EDE: 15";
 
@@ -46,6 +47,24 @@ fn search_suffix_lookups_are_not_reported_as_refusals(world: &World) {
     );
     run.assert_logged("kind=dns verdict=deny name=a.test.svc.corp.test reason=search-suffix");
     assert_eq!(world.names_asked(), ["a.test"]);
+}
+
+fn looking_up_the_sandboxs_own_name_is_not_a_refusal(world: &World) {
+    for search in ["", "search corp.test\n"] {
+        let configuration = format!("nameserver {RESOLVER}\n{search}");
+        world.lab.set_resolv_conf(&configuration).unwrap();
+        let run = |name| {
+            world.run(
+                "--allow a.test --fail-on-deny",
+                &["sh", "-c", &format!("getent hosts {name}; true")],
+            )
+        };
+        let own = run("$(uname -n)").exits(0);
+        assert_has(&own.text(), "127.0.1.1");
+        own.assert_no_refusals();
+        run("fence.b.test").exits(79);
+    }
+    assert!(world.names_asked().is_empty());
 }
 
 fn withheld_record_types_get_empty_answers(world: &World) {

@@ -11,7 +11,10 @@ variants!(
     a_localhost_rule_opens_that_port_of_the_hosts_and_no_other,
     publish_reaches_a_listener_in_either_family,
 );
-variants!([native_user, docker_user]: localhost_rules_are_added_and_denied_live);
+variants!([native_user, docker_user]:
+    localhost_rules_are_added_and_denied_live,
+    allowing_a_port_that_the_sandbox_serves_points_to_publish,
+);
 variants!([native_user]:
     a_port_conflict_is_reported_before_the_command_starts,
     a_published_ports_last_reply_arrives_after_the_command_exits,
@@ -89,6 +92,23 @@ fn localhost_rules_are_added_and_denied_live(world: &World) {
     shell
         .finish()
         .assert_logged("kind=close name=localhost reason=cut");
+}
+
+fn allowing_a_port_that_the_sandbox_serves_points_to_publish(world: &World) {
+    let mut shell = world.shell("--allow a.test");
+    assert_eq!(owner(world, "allow localhost:8122").exits(0).stderr, "");
+    for (addr, port) in [("127.0.0.1", 8123), ("::1", 8124), ("0.0.0.0", 8125)] {
+        serve(world, &mut shell, addr, port);
+        let said = owner(world, &format!("allow localhost:{port}")).exits(0);
+        assert_has(
+            &said.stderr,
+            &format!("`fence publish {port}` or --publish"),
+        );
+        assert_has(&said.stderr, &format!("`fence deny localhost:{port}`"));
+    }
+    owner(world, "deny localhost:8123").exits(0);
+    assert_eq!(shell.probe("127.0.0.1", 8123), "127.0.0.1");
+    shell.finish();
 }
 
 fn publish_reaches_a_listener_in_either_family(world: &World) {

@@ -10,7 +10,12 @@ variants!(
     the_sandbox_can_ask_why_and_cannot_change_the_answer,
     fail_on_deny_counts_only_missing_rules_and_only_after_success,
 );
-variants!([native_user]: a_listed_host_that_is_down_is_not_a_refusal);
+variants!([native_user]:
+    a_listed_host_that_is_down_is_not_a_refusal,
+    a_refused_package_client_is_pointed_to_its_preset,
+    the_summary_counts_a_look_up_once_and_asks_for_nothing_that_was_added,
+);
+variants!([native_user, docker_user]: git_over_ssh_is_advised_the_rule_that_opens_its_port);
 
 const POLICY: &str = "(this is policy, so retrying will not help; ask the user to run: fence allow";
 
@@ -178,6 +183,63 @@ fn fail_on_deny_counts_only_missing_rules_and_only_after_success(world: &World) 
         &run("", &format!("{refused}; true")).exits(0).stderr,
         "needs --allow b.test",
     );
+}
+
+fn git_over_ssh_is_advised_the_rule_that_opens_its_port(world: &World) {
+    let server = world.lab.tcp(22, |_| Ok(())).unwrap();
+    let mut shell = world.shell("--allow a.test");
+    let mut clone = |host: &str| lines(&mut shell, &format!("git ls-remote git@{host}:x 2>&1"));
+    assert_told(&clone("b.test"), "ssh://b.test", "Could not resolve");
+    // The name is listed, so it is the kernel that refuses.
+    assert_told(&clone("a.test"), "ssh://a.test", "Connection refused");
+    assert!(server.visits().is_empty());
+
+    owner(world, "allow ssh://b.test").exits(0);
+    assert_lacks(&clone("b.test").concat(), "fence: ");
+    assert_eq!(server.visits().len(), 1);
+    let outcome = shell.finish();
+    outcome.assert_logged("kind=dns name=b.test suggestion=ssh://b.test");
+    assert_has(
+        &outcome.stderr,
+        "a.test:22 (ssh): needs --allow ssh://a.test",
+    );
+}
+
+fn a_refused_package_client_is_pointed_to_its_preset(world: &World) {
+    need_program("pip3");
+    let mut shell = world.shell("--allow a.test");
+    let download = "pip3 download --retries 0 --disable-pip-version-check";
+    let script = format!("{download} -i https://b.test/simple six 2>&1");
+    assert_has(
+        &lines(&mut shell, &script).concat(),
+        &format!("{POLICY} preset:pypi, or else fence allow b.test)"),
+    );
+    let other = lines(&mut shell, "fetch https://x.b.test 2>&1");
+    assert_told(&other, "x.b.test", "(6)");
+    assert_has(
+        &shell.finish().stderr,
+        "b.test (pip3): needs --preset pypi if it is your package registry, or else --allow b.test",
+    );
+    assert!(world.names_asked().is_empty());
+}
+
+fn the_summary_counts_a_look_up_once_and_asks_for_nothing_that_was_added(world: &World) {
+    let mut shell = world.shell("--allow a.test");
+    for host in ["b.test", "c.test", "d.test", "d.test"] {
+        shell.cannot_fetch(format!("https://{host}"));
+    }
+    owner(world, "allow https://b.test !c.test").exits(0);
+    shell.fetches("https://b.test");
+    let outcome = shell.finish();
+    outcome.assert_logged("verdict=deny name=b.test type=AAAA");
+    for line in [
+        "4 refusals in run",
+        " 1  b.test (curl): allowed later in the run",
+        " 1  c.test (curl): denied later in the run",
+        " 2  d.test (curl): needs --allow d.test",
+    ] {
+        assert_has(&outcome.stderr, line);
+    }
 }
 
 fn a_listed_host_that_is_down_is_not_a_refusal(world: &World) {

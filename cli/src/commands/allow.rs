@@ -7,6 +7,7 @@ use std::path::PathBuf;
 use fence_config::edit::{self, Addition};
 use fence_config::failure::Failure;
 use fence_config::layers::{self, Layers, load_rules};
+use fence_config::learned::cannot_install;
 use fence_config::paths::{self, shown};
 use fence_config::problem::first_few;
 use fence_config::rules::{RuleList, Source};
@@ -48,6 +49,7 @@ pub fn run(args: Args, list: RuleList) -> Result<u8, Failure> {
     let entries: Vec<_> = sources.iter().flatten().flat_map(Source::parsed).collect();
     let spelled: Vec<_> = entries.iter().map(edit::spell).collect();
     let loaded = load_rules(sources)?;
+    loaded.remarks.iter().for_each(resolve::tell);
     let mut rules = loaded.policy.rules().to_vec();
     let found = live::find(args.run.as_deref())?;
     let live = found.as_ref().filter(|run| run.scratch.is_some());
@@ -60,14 +62,21 @@ pub fn run(args: Args, list: RuleList) -> Result<u8, Failure> {
             "{why_not}\nname a live one with --run (`fence ps` lists them), or pass --save to change the project's policy"
         )));
     }
-    loaded.remarks.iter().for_each(resolve::tell);
+    cannot_install(&loaded.learned)
+        .iter()
+        .for_each(resolve::tell);
 
     if let Some(run) = live {
         rules.extend(presets::rules(&loaded.learned, run)?);
         // A learned preset with no client has said that it adds nothing.
         if !rules.is_empty() || loaded.learned.is_empty() {
-            let cut = live::add(run, rules.clone())?;
-            output::print(report(&spelled, &run.label(), cut))?;
+            let added = live::add(run, rules.clone())?;
+            output::print(report(&spelled, &run.label(), added.cut))?;
+            added
+                .taken
+                .into_iter()
+                .take(MAX_NAMED)
+                .for_each(warn_of_taken);
         }
         warn_of_beaten(&rules, live::rules(run)?, "in this run");
     }
@@ -111,6 +120,13 @@ fn report(entries: &[String], run: &str, cut: usize) -> String {
         );
     }
     text
+}
+
+fn warn_of_taken(port: u16) {
+    messages::warn(format_args!(
+        "the sandbox has a server of its own on port {port}, but localhost:{port} there now leads to your machine\n\
+         `fence deny localhost:{port}` gives the port back; to reach that server from here, use `fence publish {port}` or --publish"
+    ));
 }
 
 fn warn_of_beaten(added: &[Rule], mut all: Vec<Rule>, place: &str) {

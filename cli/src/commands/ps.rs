@@ -1,6 +1,7 @@
 //! `fence ps`.
 
 use fence_config::failure::Failure;
+use fence_config::resolve::unwrapped;
 use fence_copy::PrivateCopy;
 use fence_runtime::messages;
 use fence_runtime::state::{self, Found, Status};
@@ -87,7 +88,7 @@ fn row(run: &Found) -> [String; 6] {
         status,
         age(&record.started).unwrap_or("-".to_owned()),
         project.to_string_lossy().into_owned(),
-        table::command_line(&record.command),
+        table::command_line(unwrapped(&record.command)),
     ]
 }
 

@@ -48,10 +48,16 @@ pub fn call(run: &Found, request: &Request) -> Result<Response, Failure> {
     }
 }
 
-/// Returns how many connections were cut.
-pub fn add(run: &Found, rules: Vec<Rule>) -> Result<usize, Failure> {
+pub struct Added {
+    /// How many connections a deny ended.
+    pub cut: usize,
+    /// The sandbox's own servers that a `localhost` rule has cut off, by port.
+    pub taken: Vec<u16>,
+}
+
+pub fn add(run: &Found, rules: Vec<Rule>) -> Result<Added, Failure> {
     match call(run, &Request::Add { rules })? {
-        Response::Added { cut } => Ok(cut),
+        Response::Added { cut, taken } => Ok(Added { cut, taken }),
         _ => Err(unexpected()),
     }
 }

@@ -156,10 +156,11 @@ impl Board {
 fn rules_that_open(event: &Event) -> Vec<Rule> {
     let texts = match (event.reason, &event.name, event.port, &event.suggestion) {
         // The suggestion would open every name below it too, and the sandbox chose the name.
-        (Some(Code::Unlisted), Some(name), None, Some(_)) => {
+        (Some(Code::Unlisted), Some(name), None, Some(rule)) if rule == name.as_str() => {
             vec![format!("https://{name}"), format!("http://{name}")]
         }
-        (Some(Code::Unlisted | Code::Port), _, Some(_), Some(rule)) => vec![rule.clone()],
+        (Some(Code::Unlisted | Code::Port), _, Some(_), Some(rule))
+        | (Some(Code::Unlisted), Some(_), None, Some(rule)) => vec![rule.clone()],
         _ => Vec::new(),
     };
     texts.iter().flat_map(|text| Rule::parse(text)).collect()

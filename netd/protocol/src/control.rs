@@ -55,6 +55,9 @@ pub enum Response {
     /// `cut` counts the connections that a deny ended.
     Added {
         cut: usize,
+        /// Ports that the sandbox listens on, and that a new `localhost` rule has taken from it.
+        #[serde(default, skip_serializing_if = "Vec::is_empty")]
+        taken: Vec<u16>,
     },
     Why(Explanation),
     Policy {

@@ -8,8 +8,11 @@ use fence_core::policy::Options;
 use fence_core::proxy::Proxies;
 use fence_core::rule::Rule;
 use fence_core::secret::Secret;
+use fence_core::text::shell_word;
 use fence_core::verdict::Refusal;
 use serde::{Deserialize, Serialize};
+
+use crate::event::Verdict;
 
 /// What a run writes to the `--log` file. Its own log is rotated, and two files of that share this.
 pub const MAX_LOG: u64 = 256 << 20;
@@ -96,7 +99,8 @@ pub enum Report {
     Totals(Vec<u8>),
 }
 
-/// What was refused for want of a rule. Deny rules and libc's own tries are not counted.
+/// What was refused for want of a rule. Deny rules and libc's own tries are not counted,
+/// and a look-up counts once, however many types of record it asks for.
 #[derive(Clone, Default, Serialize, Deserialize)]
 pub struct Summary {
     pub total: u64,
@@ -109,6 +113,10 @@ pub struct Refused {
     pub target: String,
     pub why: String,
     pub suggestion: Option<String>,
+    /// The preset that would allow it, if it is a package registry.
+    pub preset: Option<String>,
+    /// What a rule that was added since the last refusal says of it.
+    pub since: Option<Verdict>,
     pub program: Option<String>,
     pub count: u64,
 }
@@ -119,8 +127,21 @@ impl Refused {
             target: refusal.target(),
             why: refusal.reason.to_string(),
             suggestion: refusal.suggestion(),
+            preset: None,
+            since: None,
             program,
             count: 1,
         }
+    }
+
+    /// The flags that would allow it, in words.
+    pub fn flags(&self) -> Option<String> {
+        let rule = shell_word(self.suggestion.as_ref()?);
+        Some(match &self.preset {
+            Some(preset) => {
+                format!("--preset {preset} if it is your package registry, or else --allow {rule}")
+            }
+            None => format!("--allow {rule}"),
+        })
     }
 }

@@ -13,7 +13,7 @@ use futures_util::future::join_all;
 use hickory_proto::rr::rdata::CNAME;
 use hickory_proto::rr::{self, RData, Record, RecordType};
 
-use super::search::Held;
+use super::search::{Held, OWN_NAME};
 use super::{Inner, Outcome};
 use crate::events::{Code, Event, program_name};
 use crate::runtime::lock;
@@ -56,7 +56,7 @@ impl Query<'_> {
         let lookup = loop {
             match state.judge(|judge| judge.query(&name, kind)) {
                 Ok(lookup) => break lookup,
-                Err(reason) if is_incidental(&name, kind) => {
+                Err(reason) if is_incidental(&name, kind) || name.as_str() == OWN_NAME => {
                     let event = Event::refusal(&Refusal::of_lookup(Some(&name), None, reason));
                     (state.events).record(event.query(self.kind).reason(Code::Incidental));
                     return Outcome::Blocked;
@@ -155,6 +155,9 @@ impl Query<'_> {
         }
         if let Some(process) = process.filter(|_| self.kind.is_ip_addr()) {
             (state.processes).remember(&process, origin, leased.iter().copied());
+            if let Some(&addr) = leased.first() {
+                Box::pin(state.foretell(&process, origin, addr)).await;
+            }
         }
         let (state, event) = (state.clone(), Event { set_ns, ..event }.addresses(leased));
         match set_ns {

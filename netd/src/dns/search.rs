@@ -13,6 +13,9 @@ use std::time::{Duration, Instant};
 use fence_core::name::Name;
 use hickory_proto::rr::RecordType;
 
+/// The sandbox's host name. Its hosts file has no IPv6 address for that, as on most machines, so
+/// libc asks for one in passing.
+pub const OWN_NAME: &str = "fence";
 const WAIT: Duration = Duration::from_millis(500);
 /// A try may follow a slow upstream answer for the bare name.
 const MEMORY: Duration = Duration::from_secs(10);
@@ -86,7 +89,7 @@ impl SearchTries {
     pub fn is_likely_try(&self, name: &Name, now: Instant) -> bool {
         self.may_be_try(name, now)
             && (self.was_try(name, now)
-                || stems(&self.suffixes, name).all(|stem| stem.contains('.')))
+                || stems(&self.suffixes, name).all(|stem| stem.contains('.') || stem == OWN_NAME))
     }
 
     pub fn hold(&mut self, held: Held, now: Instant) {

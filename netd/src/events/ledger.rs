@@ -8,6 +8,7 @@ use std::os::fd::OwnedFd;
 
 use fence_core::policy::{Net, Policy};
 use fence_core::verdict::Refusal;
+use fence_protocol::event::Verdict;
 use fence_protocol::process_lookup::STATUS_FILE;
 use fence_protocol::{Refused, Summary};
 use nix::fcntl::{OFlag, openat, renameat};
@@ -24,11 +25,19 @@ const WRITES_A_SECOND: u32 = 10;
 pub struct Ledger {
     pub summary: Summary,
     by_line: HashMap<String, usize>,
+    /// One for each of the summary's rows.
+    tallies: Vec<Tally>,
     recent: VecDeque<String>,
     policy: String,
     dir: OwnedFd,
     writes: RateLimit,
     stale: bool,
+}
+
+struct Tally {
+    refusal: Refusal,
+    /// For A, AAAA and all else. One look-up asks for several, so the largest is the count.
+    by_type: [u64; 3],
 }
 
 pub enum Seen {
@@ -44,6 +53,7 @@ impl Ledger {
         Self {
             summary: Summary::default(),
             by_line: HashMap::new(),
+            tallies: Vec::new(),
             recent: VecDeque::new(),
             policy: String::new(),
             dir,
@@ -52,9 +62,14 @@ impl Ledger {
         }
     }
 
-    pub fn count(&mut self, refusal: &Refusal, program: Option<String>) -> Seen {
-        let line = refusal.to_string();
-        self.summary.total += 1;
+    /// `query` is the type of record, if a look-up was refused.
+    pub fn count(
+        &mut self,
+        refusal: &Refusal,
+        line: String,
+        row: &Refused,
+        query: Option<&str>,
+    ) -> Seen {
         if !self.recent.contains(&line) {
             self.recent.push_front(line.clone());
             self.recent.truncate(MAX_RECENT);
@@ -62,15 +77,39 @@ impl Ledger {
             self.publish();
         }
         let distinct = &mut self.summary.distinct;
+        let kind = match query {
+            Some("A") => 0,
+            Some("AAAA") => 1,
+            _ => 2,
+        };
         if let Some(&index) = self.by_line.get(&line) {
-            distinct[index].count += 1;
+            let (row, tally) = (&mut distinct[index], &mut self.tallies[index].by_type[kind]);
+            *tally += 1;
+            if *tally > row.count {
+                row.count += 1;
+                self.summary.total += 1;
+            }
+            row.since = None;
             return Seen::Again;
-        } else if distinct.len() == MAX_DISTINCT {
+        }
+        self.summary.total += 1;
+        if distinct.len() == MAX_DISTINCT {
             return Seen::TooMany;
         }
         self.by_line.insert(line, distinct.len());
-        distinct.push(Refused::once(refusal, program));
+        distinct.push(row.clone());
+        self.tallies.push(Tally {
+            refusal: refusal.clone(),
+            by_type: std::array::from_fn(|it| u64::from(it == kind)),
+        });
         Seen::First
+    }
+
+    /// Marks the refusals that new rules have decided, so that the summary asks for none again.
+    pub fn revise(&mut self, decide: impl Fn(&Refusal) -> Option<Verdict>) {
+        for (row, tally) in self.summary.distinct.iter_mut().zip(&self.tallies) {
+            row.since = decide(&tally.refusal).or(row.since);
+        }
     }
 
     pub fn show_policy(&mut self, policy: &Policy) {

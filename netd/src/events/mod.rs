@@ -1,6 +1,7 @@
 //! Events for the logs, and notices for the user. Threads of their own write
 //! both, so neither a slow disk nor a stopped terminal holds up traffic.
 
+mod advice;
 mod ledger;
 mod log;
 mod meter;
@@ -20,10 +21,11 @@ use fence_core::policy::{Net, Policy};
 use fence_core::rule::Rule;
 use fence_core::verdict::{Reason, Refusal};
 use fence_protocol::channel::Channel;
-pub use fence_protocol::event::{Code, Event, Kind, Protocol};
+pub use fence_protocol::event::{Code, Event, Kind, Protocol, Verdict};
 use fence_protocol::totals::{Target, Totals};
 use fence_protocol::{MAX_LOG, Refused, Report, Request, Setup};
 
+pub use self::advice::{Advice, usual_port};
 use self::ledger::{Ledger, MAX_DISTINCT, Seen};
 use self::log::Log;
 use self::meter::Meter;
@@ -101,7 +103,7 @@ impl Events {
     }
 
     /// With `shown`, the user has the line already, on the command's stderr.
-    pub fn refused(&self, refusal: &Refusal, event: Event, shown: bool) {
+    pub fn refused(&self, refusal: &Refusal, mut event: Event, shown: bool) {
         // The user wrote that rule, and need not be told.
         if !matches!(refusal.reason, Reason::Denied(_)) {
             let offline = if self.net == Net::None && event.suggestion.is_some() {
@@ -109,13 +111,15 @@ impl Events {
             } else {
                 ""
             };
-            match lock(&self.ledger).count(refusal, event.program.clone()) {
+            let advice = Advice::new(refusal, event.program.clone());
+            let (line, row) = (advice.for_user(), advice.row);
+            event.suggestion.clone_from(&row.suggestion);
+            match lock(&self.ledger).count(refusal, line.clone(), &row, event.query.as_deref()) {
                 Seen::First => {
                     if !shown {
-                        self.notices.send(Report::Notice(format!("{refusal}{offline}")));
+                        self.notices.send(Report::Notice(format!("{line}{offline}")));
                     }
-                    let refused = Refused::once(refusal, event.program.clone());
-                    self.notices.send(Report::FirstRefusal(refused));
+                    self.notices.send(Report::FirstRefusal(row));
                 }
                 Seen::TooMany => self.notify(format!(
                     "{MAX_DISTINCT} distinct refusals have been shown; `fence log` has the further ones"
@@ -167,6 +171,10 @@ impl Events {
             event.rule = Some(rule.to_string().into());
             self.record(event);
         }
+    }
+
+    pub fn revise_summary(&self, decide: impl Fn(&Refusal) -> Option<Verdict>) {
+        lock(&self.ledger).revise(decide);
     }
 
     pub fn show_policy(&self, policy: &Policy) {

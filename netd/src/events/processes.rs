@@ -1,7 +1,7 @@
 //! Asks init which program is behind a socket, and has it told of a refusal.
 //! Every wait here is bounded, and no verdict depends on the answer.
 
-use std::collections::HashMap;
+use std::collections::{BTreeSet, HashMap};
 use std::io;
 use std::net::IpAddr;
 use std::os::fd::OwnedFd;
@@ -9,9 +9,11 @@ use std::sync::{Arc, Mutex, mpsc};
 use std::time::{Duration, Instant};
 
 use fence_core::name::Name;
+use fence_core::policy::LOCALHOST;
 use fence_core::text::printable;
 use fence_protocol::channel::Channel;
 use fence_protocol::process_lookup::{Finding, Flow, Process, ProcessLookup, Subject};
+use futures_util::future::join_all;
 use tokio::sync::oneshot;
 
 use super::rate::RateLimit;
@@ -26,6 +28,8 @@ const REFUSED_A_SECOND: u32 = 200;
 const SLOW: Duration = Duration::from_millis(5);
 /// Allowed traffic then goes unnamed for this many times as long.
 const REST: u32 = 10;
+/// Ports that are checked for a listener at once. A rule may have every port.
+const MAX_PORTS: usize = 100;
 const MAX_REMEMBERED: usize = 16_384;
 
 pub struct Processes {
@@ -102,10 +106,47 @@ impl Processes {
         self.look_up(lock(&self.refused).spend(), about, line)
     }
 
+    /// As `tell`, for a line that depends on the program's name.
+    pub async fn tell_by_name(&self, flow: Flow, line: impl FnOnce(String) -> String) -> Finding {
+        let found = self.tell(Subject::Socket(flow), None).await;
+        let Some(program) = program_name(found.process.as_ref()) else {
+            return found;
+        };
+        let told = self.look_up(true, Subject::Socket(flow), Some(line(program)));
+        let shown = told.await.shown;
+        Finding { shown, ..found }
+    }
+
     /// For a refusal that the process is not yet to be told of.
     pub async fn name_refused(&self, flow: Flow) -> Option<String> {
         let finding = self.tell(Subject::Socket(flow), None).await;
         program_name(finding.process.as_ref())
+    }
+
+    /// Those of `ports` that a process listens on at the sandbox's loopback.
+    pub async fn listening(&self, ports: BTreeSet<u16>) -> Vec<u16> {
+        let check = |port: u16| async move {
+            // Asked for a connection that does not exist, the kernel gives the socket that would take it.
+            let findings = LOCALHOST.map(|addr| {
+                let (local, remote) = ((addr, port).into(), (addr, 0).into());
+                self.look_up(
+                    true,
+                    Subject::Socket(Flow {
+                        udp: false,
+                        local,
+                        remote,
+                    }),
+                    None,
+                )
+            });
+            let findings = join_all(findings).await;
+            findings
+                .iter()
+                .any(|it| it.process.is_some())
+                .then_some(port)
+        };
+        let checked = join_all(ports.into_iter().take(MAX_PORTS).map(check)).await;
+        checked.into_iter().flatten().collect()
     }
 
     fn look_up(

@@ -1,17 +1,20 @@
 //! Changes to the policy while the run lives, and the kernel's part in them.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeSet, HashSet};
+use std::net::IpAddr;
 use std::sync::Arc;
 use std::time::Instant;
 
 use fence_core::leases::Edit;
+use fence_core::policy::Policy;
 use fence_core::rule::Rule;
 use fence_core::ruleset::{GATE_PORT, Transport};
 use fence_core::runtime_rules::{RuntimeRules, is_undecided};
+use fence_core::verdict::{Reason, Refusal};
 use fence_protocol::control::Decision;
 
 use super::{State, Tables};
-use crate::events::Code;
+use crate::events::{Code, Verdict};
 use crate::firewall::SetError;
 use crate::runtime::{BoxError, lock};
 
@@ -28,6 +31,9 @@ impl State {
         }
         self.events.rules_added(rules, Code::Added);
         self.revise(tables)?;
+        let added: HashSet<_> = rules.iter().map(Rule::to_string).collect();
+        let own = self.upstream.host.addresses();
+        (self.events).revise_summary(|refusal| verdict_now(&tables.policy, refusal, &own, &added));
         let forever = Edit::Put {
             timeout: None,
             renew: false,
@@ -74,6 +80,11 @@ impl State {
         tables.write_local_ports()
     }
 
+    /// The ports of the sandbox's loopback that lead to the host's.
+    pub fn local_ports(&self) -> BTreeSet<u16> {
+        lock(&self.tables).local_ports.clone()
+    }
+
     fn revise(&self, tables: &mut Tables) -> Result<(), SetError> {
         tables.policy = Arc::new(tables.rules.apply_to(&tables.policy));
         self.events.show_policy(&tables.policy);
@@ -83,6 +94,28 @@ impl State {
         // Last, so that whoever was held finds the leases ready.
         (self.questions).drop_decided(|refusal| is_undecided(&tables.policy, refusal, &own));
         written
+    }
+}
+
+/// What the policy says of an earlier refusal, now that it has the rules `added`.
+fn verdict_now(
+    policy: &Policy,
+    refusal: &Refusal,
+    own: &[IpAddr],
+    added: &HashSet<String>,
+) -> Option<Verdict> {
+    let reason = match (&refusal.name, refusal.addr, refusal.port) {
+        (Some(name), _, Some(port)) => policy.name_port(name, port).err(),
+        (Some(name), _, None) => policy.resolvable(name).err(),
+        (None, Some(addr), Some(port)) => policy.dial_address((addr, port).into(), own).err(),
+        _ => return None,
+    };
+    match (reason, &refusal.reason) {
+        (Some(Reason::Denied(_)), _) => Some(Verdict::Deny),
+        (None, Reason::Unlisted | Reason::Port) => Some(Verdict::Allow),
+        _ => added
+            .contains(&refusal.suggestion()?)
+            .then_some(Verdict::Allow),
     }
 }
 

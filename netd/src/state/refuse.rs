@@ -1,14 +1,17 @@
 //! What happens around a refusal: the user may be asked first, and then the
 //! program, the user and the log are told.
 
+use std::net::IpAddr;
 use std::sync::Arc;
 
+use fence_core::name::Name;
+use fence_core::rule::{Host, Rule};
 use fence_core::runtime_rules::is_undecided;
 use fence_core::verdict::{Reason, Refusal};
-use fence_protocol::process_lookup::{Flow, Subject};
+use fence_protocol::process_lookup::{Flow, Process, Subject};
 
 use super::State;
-use crate::events::{Event, program_name};
+use crate::events::{Advice, Event, program_name, usual_port};
 use crate::firewall::Refused;
 
 impl State {
@@ -42,8 +45,15 @@ impl State {
 
     /// Ends once the program has its line, so the caller lets it fail only then.
     pub async fn refuse(&self, refusal: &Refusal, event: Event, flow: Flow) {
-        let told = self.processes.tell(Subject::Socket(flow), line(refusal));
-        let finding = told.await;
+        let advise = |program| Advice::new(refusal, Some(program)).for_program();
+        let finding = match Advice::needs_program(refusal) {
+            true => self.processes.tell_by_name(flow, advise).await,
+            false => {
+                self.processes
+                    .tell(Subject::Socket(flow), line(refusal))
+                    .await
+            }
+        };
         let program = program_name(finding.process.as_ref());
         (self.events).refused(refusal, Event { program, ..event }, finding.shown);
     }
@@ -59,13 +69,36 @@ impl State {
 
     /// For when the socket is gone. The best guess is whoever looked the name up.
     pub fn refused_already(&self, refusal: &Refusal) {
-        self.events.refused(refusal, Event::refusal(refusal), false);
-        if let Some(asker) = refusal
-            .name
-            .as_ref()
-            .and_then(|name| self.processes.last_asker(name))
-        {
+        let asker = (refusal.name.as_ref()).and_then(|name| self.processes.last_asker(name));
+        let event = Event {
+            program: program_name(asker.as_ref()),
+            ..Event::refusal(refusal)
+        };
+        self.events.refused(refusal, event, false);
+        if let Some(asker) = asker {
             tokio::spawn(self.processes.tell(Subject::Known(asker), line(refusal)));
+        }
+    }
+
+    /// A client such as ssh exits as soon as the kernel refuses it, before it can be told. So one
+    /// that is given an address with only web ports open is told with the answer.
+    pub async fn foretell(&self, asker: &Process, name: &Name, addr: IpAddr) {
+        let Some(port) = std::str::from_utf8(&asker.name).ok().and_then(usual_port) else {
+            return;
+        };
+        let opens_more = |rule: &Rule| match rule.host() {
+            _ if rule.is_deny() => false,
+            Host::Net(net) => net.contains(&addr),
+            host => host.covers(name) && rule.ports().is_some() && !rule.scheme().is_web(),
+        };
+        let policy = self.policy();
+        if policy.options().gate
+            && !self.questions.is_asking()
+            && let Err(refusal) = self.judge(|judge| judge.admit((addr, port).into()))
+            && !policy.rules().iter().any(opens_more)
+        {
+            let asker = Subject::Known(asker.clone());
+            self.processes.tell(asker, line(&refusal)).await;
         }
     }
 }

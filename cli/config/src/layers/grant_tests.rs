@@ -22,6 +22,7 @@ fn granted(user: &str, agentfile: &str) -> Vec<String> {
     let Grants {
         granted,
         restrictions,
+        ..
     } = layers.grants(&loaded.of_project, &dir);
     let mark = |beyond| if beyond { "+" } else { "" };
     let granted = granted

@@ -18,7 +18,7 @@ use crate::rules::{Collector, Source, Sources, presets};
 use crate::settings::agentfile::{self, Origin};
 use crate::settings::{Layer, Settings};
 use crate::trust::Grants;
-use crate::{files, paths};
+use crate::{files, paths, yaml};
 
 const USER_FILE: &str = "config.yaml";
 /// What editors and habit add to a name.
@@ -32,6 +32,8 @@ pub struct Layers {
     pub profile: Layer,
     pub project: Layer,
     pub flags: Layer,
+    /// The project has an Agentfile with no `network` section, which to littlebox means offline.
+    pub omits_network: bool,
 }
 
 /// The layers' rules, as one policy.
@@ -109,9 +111,12 @@ impl Layers {
 
     /// What the project in `dir` grants and holds back. `rules` are its own, with presets expanded.
     pub fn grants(&self, rules: &HashSet<Rule>, dir: &Path) -> Grants {
-        self.project
-            .settings
-            .grants(&self.user.settings, rules, dir)
+        let project = &self.project.settings;
+        let mut grants = project.grants(&self.user.settings, rules, dir);
+        if let Some(script) = &project.build_script {
+            grants.show_build_script(script);
+        }
+        grants
     }
 }
 
@@ -173,10 +178,11 @@ pub fn profile(name: &str, text: &str, here: &Path) -> Layer {
 
 /// `named` is `-c`, which stands in for the Agentfile alone.
 pub fn project(dir: &Path, named: Option<&Path>) -> Layer {
-    project_part(dir, named, false)
+    project_part(dir, named, false).0
 }
 
-pub fn project_part(dir: &Path, named: Option<&Path>, network_only: bool) -> Layer {
+/// Also returns whether there is an Agentfile that omits `network`.
+pub fn project_part(dir: &Path, named: Option<&Path>, network_only: bool) -> (Layer, bool) {
     let mut layer = Layer {
         network_only,
         ..Layer::default()
@@ -209,12 +215,24 @@ pub fn project_part(dir: &Path, named: Option<&Path>, network_only: bool) -> Lay
         confined_to: Some(root),
     };
     let other_fixes = ", name it with -c, or pass --no-config";
+    let mut omits_network = false;
     match found {
-        Ok(Some(bytes)) => agentfile::read(&bytes, &origin, &mut layer),
+        Ok(Some(bytes)) => {
+            agentfile::read(&bytes, &origin, &mut layer);
+            let mut sources = layer.settings.rules.iter().flatten();
+            omits_network = sources.all(|it| it.parsed().next().is_none()) && !has_network(&bytes);
+        }
         Ok(None) => layer.problems.extend(misnamed(dir, AGENTFILE, other_fixes)),
         Err(problem) => layer.problems.push(problem),
     }
-    layer
+    (layer, omits_network)
+}
+
+fn has_network(agentfile: &[u8]) -> bool {
+    let root = files::text(agentfile)
+        .ok()
+        .and_then(|text| yaml::parse(&text).ok()?);
+    root.is_some_and(|root| root.pair("network").is_some_and(|(_, it)| !it.is_null()))
 }
 
 /// Returns whether the file is there.

@@ -19,6 +19,8 @@ use fence_presets::probes::Probe;
 use self::host::Host;
 pub use self::pin::Pin;
 pub use self::preset::{Preset, State};
+use crate::problem::Remark;
+use crate::rules::presets::Wanted;
 use crate::settings::Variable;
 use crate::spec::{BackendSpec, Network};
 
@@ -37,6 +39,14 @@ pub fn named(probe: &Probe, writable: Option<PathBuf>) -> Vec<Rule> {
     let host = Host::new(Vec::from_iter(writable), true);
     let named = clients::read(probe.name, &host).named;
     named.iter().flat_map(|rule| Rule::parse(rule)).collect()
+}
+
+/// Whoever asks for apt's hosts is about to try `apt-get install`.
+pub fn cannot_install(wanted: &[Wanted]) -> Option<Remark> {
+    let note = "the preset apt lets the command download packages, but it lacks the privileges to install them; \
+                `fence run --install PKG` builds an image that has one";
+    let has_apt = wanted.iter().any(|it| it.probe.name == "apt" && !it.deny);
+    has_apt.then(|| Remark::Note(note.to_owned()))
 }
 
 impl Learner {

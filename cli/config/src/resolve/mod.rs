@@ -20,12 +20,12 @@ use std::time::Duration;
 
 use fence_core::policy::{Net, Options, Policy};
 
-pub use self::command::{AgentFlags, SHELL};
+pub use self::command::{AgentFlags, SHELL, agent_name, unwrapped};
 pub use self::inspection::{MIN_DISTINCT, holds_secret};
 pub use self::learning::{grants_of, grants_of_rules};
 use crate::failure::Failure;
 use crate::layers::{self, Layers, Loaded, require_rules};
-use crate::learned::{Learner, Preset, State};
+use crate::learned::{self, Learner, Preset, State};
 use crate::problem::{Place, Problem, Remark};
 use crate::rules::presets::Wanted;
 use crate::settings::{Layer, Settings};
@@ -33,6 +33,8 @@ use crate::spec::{BackendSpec, Network, RunSpec, Variables};
 use crate::trust::{self, Grants, Question};
 use crate::values::BackendChoice;
 use crate::{paths, profiles};
+
+pub const OFFLINE: &str = "the Agentfile has no network section, so the command runs offline; --allow or `fence allow` opens a host";
 
 /// What a verb asks for.
 #[derive(Default)]
@@ -83,6 +85,8 @@ pub struct Resolved {
     pub learned: Vec<Wanted>,
     /// Those of them whose rules the policy lacks, since a look probes nothing.
     pub unlearned: Vec<&'static str>,
+    /// The policy allows nothing, and the Agentfile is taken to mean that.
+    pub is_offline: bool,
     mode: Mode,
 }
 
@@ -119,10 +123,20 @@ pub fn draft(request: Request, mode: Mode, said: &mut Vec<Remark>) -> Result<Dra
     let unused = warnings::unused_agentfiles(&request, &here, &workspace);
     // A learned preset may turn out to add nothing, and the run goes on all the same.
     let may_allow = loaded.learned.iter().any(|it| !it.deny && !it.replaced);
-    if mode == Mode::Run && ask.is_none() && !may_allow {
+    let needs_rules = ask.is_none() && !may_allow;
+    let is_offline = needs_rules
+        && layers.omits_network
+        && settings.net.is_none()
+        && require_rules(&loaded.policy).is_err();
+    if mode == Mode::Run && is_offline {
+        notes.push(Remark::Note(OFFLINE.to_owned()));
+    } else if mode == Mode::Run && needs_rules {
         // A profile's note may say why there are none.
         let why = unused.iter().cloned().map(Remark::Warning);
         require_rules(&loaded.policy).inspect_err(|_| said.extend(notes.drain(..).chain(why)))?;
+    }
+    if mode == Mode::Run && settings.no_new_privileges() {
+        notes.extend(learned::cannot_install(&loaded.learned));
     }
     if mode != Mode::Look || request.dry_run {
         sandbox::refuse_wide_workspace(&layers, &settings, &workspace)?;
@@ -156,6 +170,7 @@ pub fn draft(request: Request, mode: Mode, said: &mut Vec<Remark>) -> Result<Dra
         grants,
         learned: loaded.learned,
         unlearned: Vec::new(),
+        is_offline,
         mode,
     };
     Ok(Draft {
@@ -273,7 +288,7 @@ fn read(request: &Request, here: &Path) -> Result<(Layers, Vec<Remark>), Failure
         layers.user = layers::user(paths::config_dir().as_deref(), here);
     }
     if !request.no_config {
-        layers.project =
+        (layers.project, layers.omits_network) =
             layers::project_part(here, request.config.as_deref(), request.network_only);
     }
     let Some(name) = &request.flags.settings.profile else {

@@ -139,6 +139,9 @@ impl<'a> Collector<'a> {
             Some(Remark::Note(text)) => self.notes.push(Remark::Note(about(text))),
             None => {}
         }
+        if let Some(text) = presets::mistaken_for_one(&rule) {
+            self.warnings.push(Remark::Warning(about(text)));
+        }
         self.rules.push(rule);
         self.origins.push(place);
     }

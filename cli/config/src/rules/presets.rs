@@ -2,6 +2,7 @@
 
 use std::path::{Path, PathBuf};
 
+use fence_core::rule::{Host, Rule, Scheme};
 use fence_presets::probes::{self, Probe};
 
 use super::sources::Source;
@@ -73,6 +74,25 @@ pub(super) fn find(
 
 pub fn built_in() -> impl Iterator<Item = &'static str> {
     fence_presets::names().chain(fence_presets::REGISTRIES)
+}
+
+/// A warning for a rule such as `npm` or `pip`, which is valid, and was likely meant as a preset.
+pub(super) fn mistaken_for_one(rule: &Rule) -> Option<String> {
+    let (Host::Tree(host) | Host::Exact(host), Scheme::Bare, None) =
+        (rule.host(), rule.scheme(), rule.ports())
+    else {
+        return None;
+    };
+    let word = Some(host.as_str()).filter(|it| !it.contains('.'))?;
+    let of_client = probes::ALL.iter().find(|it| it.clients.contains(&word));
+    let name = (built_in().find(|it| *it == word)).or(of_client.map(|it| it.name))?;
+    let (bang, as_host) = match rule.is_deny() {
+        true => ("!", format!("!{word}:*")),
+        false => ("", format!("https://{word}")),
+    };
+    Some(format!(
+        "this names a host called {word}; did you mean {bang}preset:{name}? For the host, write {as_host}"
+    ))
 }
 
 pub fn missing(name: &str, user_dir: Option<&Path>) -> Problem {

@@ -330,7 +330,11 @@ pub fn command(it: &mut Grader<'_>) {
             .flatten()
             .next()
             .map_or("the agent", String::as_str);
-        it.grant(Within, format!("run {program} ({words})"));
+        let text = format!("run {program} ({words})");
+        let whole = crate::trust::command_in_full(command.iter().chain(args).flatten());
+        let verb = command.as_ref().map_or("run the agent with", |_| "run");
+        (it.grants.in_full).insert(printable(&text), format!("{verb} {whole}"));
+        it.grant(Within, text);
     }
 }
 

@@ -5,20 +5,24 @@
 //! at the last run there. Files that go past the baseline are put to the user.
 
 mod store;
+mod wording;
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
 
 use self::store::{Baseline, Known, Store};
+pub use self::wording::command_in_full;
 use crate::failure::Failure;
 use crate::paths::{self, Route, shown};
 
-/// What a project's files do. No text here holds a secret's value.
+/// What a project's files do. No text that is stored holds a secret's value.
 #[derive(Default)]
 pub struct Grants {
     pub granted: BTreeSet<Grant>,
     /// What they hold back, such as deny rules and redacted files. Losing one grants more.
     pub restrictions: BTreeSet<String>,
+    /// What the user is shown in place of a grant's text, where that has only a hash. It is not stored.
+    pub in_full: BTreeMap<String, String>,
 }
 
 #[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
@@ -53,6 +57,11 @@ impl Grants {
         }
     }
 
+    fn shown(&self, text: &str) -> String {
+        let in_full = self.in_full.get(text);
+        in_full.map_or(text.to_owned(), |it| wording::in_a_question(it))
+    }
+
     fn all(&self) -> Baseline {
         self.baseline(|_| true)
     }
@@ -65,7 +74,7 @@ impl Grants {
                 .iter()
                 .filter(move |grant| grant.reaches_beyond() == beyond)
                 .filter(|grant| !baseline.granted.contains(&grant.text))
-                .map(move |grant| format!("  {mark} {}", grant.text))
+                .map(move |grant| format!("  {mark} {}", self.shown(&grant.text)))
         };
         let lost = baseline.restrictions.difference(&self.restrictions);
         new(false, '+')
@@ -145,7 +154,7 @@ pub fn agree(project: &Path, grants: &Grants) -> Result<String, Failure> {
 
     let kept = now.granted.intersection(&earlier.granted);
     let lines: Vec<_> = (kept.chain(&now.restrictions))
-        .map(|text| format!("    {text}"))
+        .map(|text| format!("    {}", grants.shown(text)))
         .chain(grants.past(&earlier))
         .collect();
     Ok(match lines.is_empty() {
@@ -231,6 +240,7 @@ mod tests {
         Grants {
             granted: granted.iter().map(grant).collect(),
             restrictions: restrictions.iter().map(|&text| text.to_owned()).collect(),
+            ..Grants::default()
         }
     }
 

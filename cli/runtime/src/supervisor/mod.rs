@@ -177,7 +177,9 @@ impl Supervisor<'_, '_> {
         let journal = self.voice().journal;
         if !spec.quiet {
             let (backend, through) = (self.backend.describe(run), &self.network.proxy_note);
-            messages::say(format_args!("{backend}, {}{through}", spec.policy_summary));
+            let agent = self.command.as_ref().map(|_| summary::agent(spec));
+            let (policy, agent) = (&spec.policy_summary, agent.unwrap_or_default());
+            messages::say(format_args!("{backend}, {policy}{through}{agent}"));
             for it in &self.network.published {
                 messages::say(format_args!(
                     "the sandbox's port {} is at {}",

@@ -4,14 +4,16 @@ use std::collections::HashMap;
 use std::path::Path;
 
 use fence_config::paths::shown;
+use fence_config::resolve::OFFLINE;
 use fence_config::settings::{Variable, shown_name};
 use fence_config::spec::{BackendSpec, Home, ImageSource, RunSpec, Seccomp};
+use fence_config::trust::command_in_full;
 use fence_config::values::show_size;
 use fence_core::policy::{Net, Options};
 use fence_core::ports::PortRange;
 use fence_core::request::{GIT_READ, WEBSOCKET};
 use fence_core::rule::{Host, Rule, Scheme};
-use fence_core::text::{printable, shell_word};
+use fence_core::text::printable;
 
 use crate::resolve::{Resolved, require_rules};
 
@@ -30,7 +32,7 @@ pub fn warnings(resolved: &Resolved) -> Vec<String> {
     // A preset that is still to be learned will allow something.
     let empty = require_rules(policy)
         .err()
-        .filter(|_| resolved.unlearned.is_empty())
+        .filter(|_| resolved.unlearned.is_empty() && !resolved.is_offline)
         .map(|_| "no rule allows anything, so a run needs --allow or --net none".to_owned());
     shadowed
         .chain(empty)
@@ -48,6 +50,9 @@ pub fn explain(resolved: &Resolved, matches: &[usize]) -> String {
         Net::None => "Network: none, whatever the rules say\n",
         Net::Full => "Network: every host that is not denied\n",
     };
+    if resolved.is_offline {
+        out += &format!("  {OFFLINE}\n");
+    }
     let rules: Vec<_> = policy.rules().iter().map(Rule::to_string).collect();
     let width = rules.iter().map(|it| it.len().min(MAX_COLUMN)).max();
     let width = width.unwrap_or(0);
@@ -65,7 +70,12 @@ pub fn explain(resolved: &Resolved, matches: &[usize]) -> String {
     out += "\nSandbox\n";
     let rows = rows(&resolved.spec, matches);
     for (name, text) in rows.iter().filter(|(_, text)| !text.is_empty()) {
-        out += &format!("  {name:10} {}\n", printable(text));
+        // Only a command has lines of its own, which are printable already.
+        let text = match *name {
+            "command" => text.replace('\n', &format!("\n{:13}", "")),
+            _ => printable(text),
+        };
+        out += &format!("  {name:10} {text}\n");
     }
     let beyond = (resolved.grants.granted.iter()).filter(|it| it.reaches_beyond());
     if beyond.clone().next().is_some() {
@@ -81,11 +91,11 @@ fn rows(spec: &RunSpec, matches: &[usize]) -> Vec<(&'static str, String)> {
         let access = if writable { "writable" } else { "read-only" };
         format!("{} at {}, {access}", shown(source), shown(target))
     };
-    let words = spec.argv.iter().map(|it| shell_word(&it.to_string_lossy()));
+    let words = spec.argv.iter().map(|it| it.to_string_lossy());
     let workspace = files.workspace.as_ref();
     let workspace = workspace.map(|it| share(&it.path, &it.mount_point, it.writable));
     let mut rows = vec![
-        ("command", words.collect::<Vec<_>>().join(" ")),
+        ("command", command_in_full(words)),
         ("backend", backend(&spec.backend)),
         ("workspace", workspace.unwrap_or("none".to_owned())),
     ];
