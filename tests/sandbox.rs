@@ -16,4 +16,5 @@ pub mod startup;
 pub mod stdio_and_signals;
 pub mod stops;
 pub mod terminal;
+pub mod tools;
 pub mod warnings;

@@ -11,6 +11,8 @@ use crate::harness::*;
 
 variants!(a_private_ca_is_trusted_by_curl_git_and_python);
 variants!([native_user]: a_private_ca_is_trusted_by_node_requests_and_pip);
+variants!(the_systems_stores_hold_the_ca_without_any_variable);
+variants!([native_user]: the_hashed_directory_names_a_ca_as_openssl_does, npms_own_cafile_gains_the_runs_ca, chromium_trusts_a_ca_only_in_the_runs_that_name_it);
 variants!([docker_user, podman_user]: an_image_build_uses_the_proxy_and_the_ca_and_keeps_neither);
 
 /// Each fails for want of the authority, and then says `word` with it.
@@ -70,6 +72,59 @@ fn a_private_ca_is_trusted_by_node_requests_and_pip(world: &World) {
         world,
         &[(node, hello), (&requests, hello), (&pip, "HTTP/1.1\" 200")],
     );
+}
+
+fn the_systems_stores_hold_the_ca_without_any_variable(world: &World) {
+    for flags in ["--allow a.test", "--inspect a.test"] {
+        let mut shell = world.shell(&format!("--ca-cert ca.pem {flags}"));
+        for store in [
+            "cafile=\"/etc/ssl/certs/ca-certificates.crt\"",
+            "capath=\"/etc/ssl/certs\"",
+        ] {
+            let get = format!(
+                "env -i PATH=$PATH python3 -c 'import ssl, urllib.request as r; \
+                 print(r.urlopen(\"https://a.test\", context=ssl.create_default_context({store})).read())'"
+            );
+            assert_has(&shell.ok(get), "hello from a.test");
+        }
+        shell.fails("sh -c 'echo >>/etc/ssl/certs/ca-certificates.crt'");
+        shell.finish();
+    }
+    let bundle = world.on_host("cat /etc/ssl/certs/ca-certificates.crt");
+    assert_lacks(&bundle.text(), world.lab.ca().pem().trim());
+}
+
+fn the_hashed_directory_names_a_ca_as_openssl_does(world: &World) {
+    need_program("openssl");
+    let subject = "/C=DE/O=  Büro   ÜBER Corp /CN=Root+OU=Two";
+    let make = format!(
+        "openssl req -x509 -newkey ed25519 -nodes -utf8 -multivalue-rdn -subj '{subject}' -out odd.pem -keyout key &&
+         openssl x509 -in odd.pem -noout -hash"
+    );
+    let path = format!("/etc/ssl/certs/{}.0", world.on_host(&make).exits(0).text());
+    let flags = "--net none --ca-cert odd.pem";
+    world.run(flags, &["cmp", "odd.pem", &path]).exits(0);
+}
+
+fn npms_own_cafile_gains_the_runs_ca(world: &World) {
+    need_program("npm");
+    world.write(".npmrc", "cafile=ca.pem\nfetch-retries=0\n");
+    let flags = "--ca-cert ca.pem --inspect a.test";
+    world.run(flags, &["npm", "ping", "--registry", "https://a.test"]);
+    let targets = Vec::from_iter(world.https.requests().into_iter().map(|it| it.target));
+    assert!(targets.iter().any(|it| it.contains("ping")), "{targets:?}");
+}
+
+fn chromium_trusts_a_ca_only_in_the_runs_that_name_it(world: &World) {
+    need_program("chromium");
+    let browse = "chromium --headless --no-sandbox --dump-dom https://a.test";
+    // The first run leaves a database in the home, and the second an entry in that.
+    for (flags, is_trusted) in [("", false), ("--ca-cert ca.pem", true), ("", false)] {
+        let run = world.run(&format!("--allow a.test {flags}"), &["sh", "-c", browse]);
+        let said = run.text() + &run.stderr;
+        assert_eq!(said.contains("hello from a.test"), is_trusted, "{said}");
+        assert_eq!(said.contains("ERR_CERT_AUTHORITY"), !is_trusted, "{said}");
+    }
 }
 
 fn an_image_build_uses_the_proxy_and_the_ca_and_keeps_neither(world: &World) {

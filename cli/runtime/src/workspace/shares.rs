@@ -1,14 +1,17 @@
 //! Where the workspace and the user's mounts go, and the mount points that they need.
 
 use std::collections::HashMap;
+use std::fs::File;
+use std::io::{self, Write};
 use std::path::{Component, Path, PathBuf};
 
 use fence_config::failure::Failure;
-use fence_config::paths::shown;
+use fence_config::paths::{self, shown};
 use fence_config::spec::{Files, Mount};
 use fence_protocol::handover::{DIR, HOME};
+use nix::fcntl::OFlag;
 
-use super::{provided, untrusted};
+use super::{Layout, provided, untrusted};
 
 const PROJECT: &str = "/project";
 /// Nothing is mounted at, above or below these.
@@ -88,6 +91,9 @@ pub fn named(files: &Files, places: &[PathBuf], state: &Path) -> Result<Vec<Moun
             });
         }
     }
+    if (files.workspace.iter()).any(|it| places.contains(&it.path) && it.path != it.mount_point) {
+        add_host_paths(&mut shares, places);
+    }
     let is_state = |share: &&Mount| {
         share.source.starts_with(state) && !fence_config::profiles::is_login(share)
     };
@@ -97,6 +103,58 @@ pub fn named(files: &Files, places: &[PathBuf], state: &Path) -> Result<Vec<Moun
             shown(&share.source)
         ))),
         None => Ok(shares),
+    }
+}
+
+/// What is mounted from the user's home goes in the sandbox's. Where the workspace is at its host
+/// path, `../lib` must lead there too, so it is repeated at its own, with all that is mounted in it.
+fn add_host_paths(shares: &mut Vec<Mount>, places: &[PathBuf]) {
+    let Some(home) = paths::home() else { return };
+    let is_moved = |it: &&Mount| {
+        (it.source.strip_prefix(&home)).is_ok_and(|rest| it.target == below(HOME.as_ref(), rest))
+    };
+    for outer in Vec::from_iter(shares.iter().filter(is_moved).cloned()) {
+        let repeat = |inner: &Mount| {
+            let place = below(
+                &outer.source,
+                inner.target.strip_prefix(&outer.target).ok()?,
+            );
+            let is_taken = places.iter().any(|it| place.starts_with(it))
+                || shares.iter().any(|it| it.target == place);
+            let target = target(&place, &inner.source).ok().filter(|_| !is_taken)?;
+            Some(Mount {
+                target,
+                ..inner.clone()
+            })
+        };
+        let repeated = Vec::from_iter(shares.iter().filter_map(repeat));
+        shares.extend(repeated);
+    }
+}
+
+impl Layout {
+    /// The host's path of what a mount shows at `place`.
+    pub fn on_host(&self, place: &Path) -> Option<PathBuf> {
+        (self.mounts.iter().rev())
+            .find_map(|it| Some(below(&it.source, place.strip_prefix(&it.target).ok()?)))
+    }
+
+    /// The text that a mount shows at `place`, unless a link is on the way.
+    pub fn read(&self, place: &Path) -> Option<String> {
+        String::from_utf8(untrusted::read(&self.on_host(place)?).ok()?).ok()
+    }
+
+    /// Makes a directory in the sandbox's own home. With `text` it is a file, which gains that text once.
+    pub fn add_to_home(&self, path: &Path, text: Option<&str>) -> io::Result<()> {
+        let home = self.on_host(HOME.as_ref()).ok_or(io::ErrorKind::NotFound)?;
+        let path = home.join(path);
+        untrusted::make(&path, text.is_none())?;
+        let Some(text) = text else { return Ok(()) };
+        if String::from_utf8_lossy(&untrusted::read(&path)?).contains(text.trim()) {
+            return Ok(());
+        }
+        let flags = OFlag::O_WRONLY | OFlag::O_APPEND | OFlag::O_NONBLOCK;
+        File::from(paths::open_without_links(&path, flags)?).write_all(text.as_bytes())
     }
 }
 

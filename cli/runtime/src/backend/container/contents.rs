@@ -13,6 +13,7 @@ use super::image::Image;
 use super::{labels, request};
 
 const MAX_TEXT: u64 = 4 << 20;
+const MAX_LINKS: usize = 4;
 
 pub struct Contents<'a> {
     engine: &'a Engine,
@@ -75,13 +76,32 @@ impl<'a> Contents<'a> {
 
     /// A missing file is an empty one.
     pub fn text(&mut self, path: &str) -> io::Result<String> {
-        let mut bytes = Vec::new();
-        if let Some(mut archive) = self.archive(path)?
-            && let Some(entry) = archive.entries()?.next()
-        {
-            entry?.take(MAX_TEXT).read_to_end(&mut bytes)?;
-        }
+        let bytes = self.file(path.as_ref())?.unwrap_or_default();
         Ok(String::from_utf8_lossy(&bytes).into_owned())
+    }
+
+    /// The regular file that `path` leads to.
+    pub fn file(&mut self, path: &Path) -> io::Result<Option<Vec<u8>>> {
+        let mut path = path.to_owned();
+        for _ in 0..=MAX_LINKS {
+            let Some(mut archive) = self.archive(&path.to_string_lossy())? else {
+                break;
+            };
+            let Some(entry) = archive.entries()?.next().transpose()? else {
+                break;
+            };
+            if entry.header().entry_type().is_file() {
+                let mut bytes = Vec::new();
+                entry.take(MAX_TEXT).read_to_end(&mut bytes)?;
+                return Ok(Some(bytes));
+            }
+            let Some(target) = entry.link_name()? else {
+                break;
+            };
+            path.pop();
+            path.push(target);
+        }
+        Ok(None)
     }
 
     fn container(&mut self) -> io::Result<String> {

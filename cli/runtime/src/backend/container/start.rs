@@ -2,7 +2,7 @@
 
 use std::io;
 use std::os::fd::OwnedFd;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::rc::Rc;
 use std::time::{Duration, SystemTime};
 
@@ -21,6 +21,7 @@ use crate::backend::{Blueprint, Init, Started};
 use crate::messages;
 use crate::state::Run;
 use crate::sys::network::ROOT_FILES;
+use crate::workspace::Layout;
 use crate::workspace::environment::Variables;
 
 pub(crate) const START_TIMEOUT: Duration = Duration::from_secs(60);
@@ -86,6 +87,39 @@ fn write_etc(dir: &RunDir, setup: &ImageSetup, accounts: Accounts) -> io::Result
     files.try_for_each(|(name, text)| dir.write(name, text.as_bytes(), 0o644))
 }
 
+/// The bundle gets the image's roots, and the image's stores get the run's CA certificates.
+fn add_trust(
+    blueprint: &Blueprint<'_>,
+    image: &image::Image,
+    contents: &mut Contents,
+    mounts: &mut Vec<Mount>,
+) -> Result<(), Failure> {
+    let layout = blueprint.layout;
+    let mut roots = (ROOT_FILES.iter()).filter_map(|path| contents.text(path).ok());
+    layout.extend_bundle(&roots.find(|text| !text.is_empty()).unwrap_or_default())?;
+
+    // The engine's host has the run's files wherever it has the bundle.
+    let place = Layout::bundle_place();
+    let Some(bundle) = mounts.iter().find(|it| it.target == place).cloned() else {
+        return Ok(());
+    };
+    let java_home = image.env.get(std::ffi::OsStr::new("JAVA_HOME"));
+    let java_home = java_home.map(Path::new).filter(|it| it.is_absolute());
+    let java = Vec::from_iter(java_home.map(|it| it.join("lib/security/cacerts")));
+    let pem = blueprint.spec.network.ca_certificates() + blueprint.ca_certificate;
+    let stores = layout.trust_stores(&pem, java, |path| contents.file(path).ok()?);
+    for (index, (target, bytes)) in stores.into_iter().enumerate() {
+        let name = format!("trust-store-{index}");
+        layout.add_beside_bundle(&name, &bytes)?;
+        mounts.push(Mount {
+            source: bundle.source.with_file_name(name),
+            target,
+            writable: false,
+        });
+    }
+    Ok(())
+}
+
 impl<'a> Container<'a> {
     pub fn new(engine: Rc<Engine>, container_spec: &'a ContainerSpec, run: &Run) -> Self {
         Self {
@@ -100,10 +134,21 @@ impl<'a> Container<'a> {
     }
 
     /// Pulls or builds the image if need be, and reads from it what the sandbox needs.
-    pub fn draft(&mut self, blueprint: &Blueprint<'_>, view: EngineView) -> Result<Draft, Failure> {
+    pub fn draft(
+        &mut self,
+        blueprint: &Blueprint<'_>,
+        mut view: EngineView,
+    ) -> Result<Draft, Failure> {
         let (spec, layout, run) = (blueprint.spec, blueprint.layout, blueprint.run);
         let (engine, enforces) = (&self.engine, self.engine.facts.enforces);
         let image = image::provide(engine, self.container_spec)?;
+        let mut contents = Contents::new(engine, &image, &run.id);
+        if view.mounts_home {
+            home::populate(layout, &image, &mut contents)?;
+        }
+        if layout.has_bundle() {
+            add_trust(blueprint, &image, &mut contents, &mut view.mounts)?;
+        }
         let request = Request {
             kind: engine.kind,
             rootless: engine.facts.rootless,
@@ -118,16 +163,6 @@ impl<'a> Container<'a> {
             keep: self.container_spec.keep,
         };
         let body = request.body()?;
-
-        let mut contents = Contents::new(engine, &image, &run.id);
-        if view.mounts_home {
-            home::populate(layout, &image, &mut contents)?;
-        }
-        // The bundle replaces the image's roots, which may have CA certificates of their own.
-        if layout.has_bundle() {
-            let mut roots = (ROOT_FILES.iter()).filter_map(|path| contents.text(path).ok());
-            layout.extend_bundle(&roots.find(|text| !text.is_empty()).unwrap_or_default())?;
-        }
         let read_only = spec.settings.read_only_root();
         let accounts = read_only.then(|| accounts(&mut contents)).transpose();
         let accounts = accounts.context("reading the image's users");

@@ -1,6 +1,7 @@
 //! The native backend: new namespaces, and the host's own system and tools, read-only.
 
 mod child;
+mod installs;
 mod private;
 pub mod restricted;
 mod room;

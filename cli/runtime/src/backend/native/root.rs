@@ -23,6 +23,7 @@ use crate::workspace::overlay;
 /// Any directory will do to build on, and every host that gets this far has this one.
 const BUILD_ON: &str = "/dev";
 const EMPTY_FILE: &str = "/.fence/empty";
+const COVERS: &str = "/.fence/covers";
 const READ_ONLY: u64 = MOUNT_ATTR_RDONLY | MOUNT_ATTR_NOSUID | MOUNT_ATTR_NODEV;
 pub const PLAIN: MsFlags = MsFlags::MS_NOSUID.union(MsFlags::MS_NODEV);
 const SEALED: MsFlags = PLAIN.union(MsFlags::MS_RDONLY);
@@ -116,6 +117,8 @@ impl<'a> Root<'a> {
                 result => result,
             },
             (Step::File(contents, mode), ..) => write_file(at, contents, *mode),
+            (Step::Cover(contents), ..) => cover(at, contents),
+            (Step::Try(step), ..) => Ok(_ = self.apply(at, step, None)),
             (Step::Hide, ..) => hide(at),
             (Step::Show(_) | Step::Device(_) | Step::Share(..), None, _) => {
                 unreachable!("gathered above")
@@ -187,6 +190,13 @@ pub fn attach(tree: &Tree, at: &Path) -> io::Result<()> {
         }
     }
     tree.attach(at)
+}
+
+fn cover(at: &Path, contents: &[u8]) -> io::Result<()> {
+    let name = crate::sys::files::sha256(at.as_os_str().as_encoded_bytes());
+    let file = Path::new(COVERS).join(name);
+    write_file(&file, contents, 0o444)?;
+    room::attach(&copy(&file, READ_ONLY)?, at)
 }
 
 fn hide(at: &Path) -> io::Result<()> {

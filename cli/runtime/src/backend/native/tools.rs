@@ -1,9 +1,12 @@
 //! Finds what the tools on the caller's PATH need in order to run, outside the
 //! system's directories: an agent is often installed under the home.
 //!
-//! Keys live beside such tools, so it names parts of an installation and never
-//! the directory around them. Nothing that this sandbox or an earlier one could
-//! write is followed out: a planted link would choose what the next run sees.
+//! Keys live beside such tools, so it shows an installation and never the directory
+//! around it. Nothing that this sandbox or an earlier one could write is followed
+//! out: a planted link would choose what the next run sees.
+
+mod installation;
+mod managers;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::fs;
@@ -19,30 +22,9 @@ use super::private::is_public;
 use crate::workspace::environment::Variables;
 
 const MAX_ENTRIES: usize = 4096;
-/// Beside a `bin` directory. `etc` is left out: npm keeps its token there.
-const PREFIX_PARTS: [&str; 8] = [
-    "lib",
-    "lib64",
-    "libexec",
-    "include",
-    "share",
-    "ssl/cacert.pem",
-    "ssl/cert.pem",
-    "pyvenv.cfg",
-];
-/// Further parts of the prefixes that hold the first of these: Go's, and a JDK's.
-const KITS: [(&str, &[&str]); 2] = [
-    ("bin/gofmt", &["src", "pkg", "VERSION", "go.env"]),
-    ("bin/java", &["conf", "jmods", "release"]),
-];
-/// Not `pyenv.d` or `rbenv.d`: their hooks rewrite the read-only shims after an install, and fail it.
-const SHIM_PARTS: &[&str] = &["bin", "libexec", "shims", "versions", "version", "plugins"];
-/// Version managers: what on the PATH gives one away, the variable for its root, its usual root, and its parts.
-const MANAGERS: [(&str, &str, &str, &[&str]); 3] = [
-    ("rustup", "RUSTUP_HOME", ".rustup", &["."]),
-    ("shims", "PYENV_ROOT", ".pyenv", SHIM_PARTS),
-    ("shims", "RBENV_ROOT", ".rbenv", SHIM_PARTS),
-];
+const MAX_WRAPPER: u64 = 16 << 10;
+/// Where a system keeps its JDKs.
+const JDKS: [&str; 2] = ["/usr/lib/jvm", "/usr/lib64/jvm"];
 /// The sandbox has its own of each, which a host directory must not cover.
 const OWN: [&str; 4] = ["/tmp", "/var/tmp", "/run", HOME];
 /// Whatever leads into one of these is not shown.
@@ -63,6 +45,11 @@ pub struct Tools {
     pub links: BTreeMap<PathBuf, PathBuf>,
     pub hidden: Vec<PathBuf>,
     pub env: Variables,
+    /// Settings that fence writes for a tool, by their paths in the sandbox.
+    pub files: Vec<(PathBuf, String)>,
+    /// Each `site-packages` of `pip install --user` that is shown.
+    pub user_sites: Vec<PathBuf>,
+    pub java_stores: Vec<PathBuf>,
 }
 
 struct Finder<'a> {
@@ -91,6 +78,8 @@ impl Tools {
         finder.tools.env.insert("PATH".into(), path);
         dirs.iter().for_each(|dir| finder.path_dir(dir));
         finder.managers(&dirs);
+        finder.python();
+        finder.java(&dirs);
 
         let mut tools = finder.tools;
 
@@ -154,7 +143,7 @@ impl Finder<'_> {
             let (path, Ok(metadata)) = (entry.path(), entry.metadata()) else {
                 continue;
             };
-            if metadata.is_symlink() || entry.file_name() == "node_modules" {
+            if metadata.is_symlink() || is_package_tree(&path) {
                 continue;
             } else if entry.file_name().as_bytes().starts_with(b".")
                 || is_secret(&path, &metadata) && !is_program(&path)
@@ -184,85 +173,78 @@ impl Finder<'_> {
         };
         self.show(&file);
         let dir = file.parent().unwrap_or(&file);
-        if let Some(modules) = file
-            .ancestors()
-            .filter(|above| above.ends_with("node_modules"))
-            .last()
+        let prefix = dir.parent().filter(|_| dir.ends_with("bin"));
+        if !self.show_packages(&file)
+            && (installation::is_release(dir)
+                || prefix.is_some_and(|it| it.join("lib").is_dir() || self.is_installation(it)))
         {
-            self.show(modules);
-        } else if dir.ends_with("bin") && dir.with_file_name("lib").is_dir() || is_release(dir) {
             self.path_dir(dir);
         }
-        if let Some(interpreter) = files::interpreter(&file)
-            .filter(|it| it.is_absolute())
-            .filter(|path| !self.is_system(path) && trust::once_writable_around(&file).is_none())
-        {
-            self.program(&interpreter);
-        }
-    }
-
-    fn prefix_of(&mut self, dir: &Path) {
-        let Some(prefix) = dir
-            .parent()
-            .filter(|prefix| dir.ends_with("bin") && Some(*prefix) != self.home)
-        else {
+        let Some(interpreter) = files::interpreter(&file) else {
             return;
         };
-        let local = self
-            .home
-            .and_then(|home| home.join(".local").canonicalize().ok());
-        if self.is_system(dir) || prefix.ends_with(".local") || Some(prefix) == local.as_deref() {
-            return self.user_site(prefix);
-        }
-        let kits = KITS
-            .iter()
-            .filter(|(sign, _)| prefix.join(sign).is_file())
-            .flat_map(|(_, parts)| *parts);
-        for part in PREFIX_PARTS.iter().chain(kits) {
-            // A part that is a link must not lead out of its prefix.
-            if let Some(end) = self
-                .reach(&prefix.join(part))
-                .filter(|end| end.starts_with(prefix))
-            {
-                self.show(&end);
-            }
-        }
-    }
-
-    /// ~/.local is no ordinary prefix: its `share` holds every application's data, keyrings included.
-    fn user_site(&mut self, local: &Path) {
-        let lib = local.join("lib");
-        if self.is_system(local) || !self.reach_and_show(&lib) {
+        let (is_own, is_shell) = (!self.is_system(&interpreter), interpreter.ends_with("sh"));
+        if !(is_own || is_shell) || trust::once_writable_around(&file).is_some() {
             return;
         }
-        let mut entries = fs::read_dir(lib).into_iter().flatten().flatten();
-        if entries.any(|entry| entry.file_name().as_bytes().starts_with(b"python")) {
-            self.tools.env.insert("PYTHONUSERBASE".into(), local.into());
+        if is_own && interpreter.is_absolute() {
+            self.program(&interpreter);
+        }
+        for named in packages_named_in(&file) {
+            if let Some(end) = self.reach(&named) {
+                self.show_packages(&end);
+            }
         }
     }
 
-    fn managers(&mut self, dirs: &[PathBuf]) {
-        for (sign, variable, usual, parts) in MANAGERS {
-            let root = std::env::var_os(variable)
-                .map(PathBuf::from)
-                .or_else(|| Some(self.home?.join(usual)));
-            let Some(root) = root.filter(|root| root.is_absolute() && root.is_dir()) else {
-                continue;
-            };
-            if dirs
-                .iter()
-                .any(|dir| *dir == root.join(sign) || is_program(&dir.join(sign)))
-            {
-                parts
-                    .iter()
-                    .for_each(|part| _ = self.reach_and_show(&root.join(part)));
-                self.tools.env.insert(variable.into(), root.into());
+    /// Shows the tree of Node packages that `path` lies in, if there is one.
+    fn show_packages(&mut self, path: &Path) -> bool {
+        let tree = path.ancestors().filter(|it| is_package_tree(it)).last();
+        tree.is_some_and(|tree| self.show(tree))
+    }
+
+    /// What Python uses though it is not on the PATH.
+    fn python(&mut self) {
+        let Some(home) = self.home else { return };
+        // The workspace's virtualenv is not followed, and uv keeps its interpreters here.
+        self.reach_and_show(&home.join(".local/share/uv/python"));
+        for dir in files::list(&home.join(".local/lib"), MAX_ENTRIES) {
+            let site = dir.join("site-packages");
+            if self.reach_and_show(&site) {
+                self.tools.user_sites.push(site);
             }
         }
-        // The workspace's virtualenv is not followed, and uv keeps its interpreters here.
-        if let Some(home) = self.home {
-            self.reach_and_show(&home.join(".local/share/uv/python"));
+    }
+
+    /// Finds each JDK's trust store, and keeps the user's choice of JDK.
+    fn java(&mut self, dirs: &[PathBuf]) {
+        let chosen = std::env::var_os("JAVA_HOME").map(PathBuf::from);
+        let chosen = chosen.filter(|it| it.is_absolute() && is_program(&it.join("bin/java")));
+        if let Some(home) = &chosen {
+            self.path_dir(&home.join("bin"));
+            if self.reach(&home.join("bin")).is_some() {
+                self.tools.env.insert("JAVA_HOME".into(), home.into());
+            }
         }
+        let programs = dirs.iter().map(|dir| dir.join("java"));
+        let on_path = programs.filter(|it| it.exists()).filter_map(|it| {
+            let program = it.canonicalize().ok()?;
+            Some(program.parent()?.parent()?.to_owned())
+        });
+        let installed = JDKS.iter().map(Path::new);
+        let installed = installed.flat_map(|dir| files::list(dir, MAX_ENTRIES));
+        for home in chosen.into_iter().chain(on_path).chain(installed) {
+            let stores = ["lib", "jre/lib"].map(|lib| home.join(lib).join("security/cacerts"));
+            for store in stores.iter().filter(|it| it.exists()) {
+                let store = store.canonicalize().ok();
+                let store = store.filter(|it| self.is_system(it) || self.is_shown(it));
+                self.tools.java_stores.extend(store);
+            }
+        }
+    }
+
+    fn is_shown(&self, path: &Path) -> bool {
+        path.ancestors().any(|it| self.tools.shown.contains(it))
     }
 
     fn reach_and_show(&mut self, path: &Path) -> bool {
@@ -321,15 +303,29 @@ impl Finder<'_> {
     }
 }
 
-/// Whether a directory is one release of a program, with its data beside it: named like `1.0` or
-/// `tool-2.3`, and below a dot directory, where installers write and people do not.
-fn is_release(dir: &Path) -> bool {
-    let name = dir.file_name().unwrap_or_default().as_bytes();
-    let installed = dir.iter().any(|part| part.as_bytes().starts_with(b"."));
-    installed
-        && name
-            .windows(3)
-            .any(|three| matches!(three, [b'0'..=b'9', b'.', b'0'..=b'9']))
+/// npm keeps packages in `node_modules`, and pnpm links from there to `.pnpm` or `store/vN/links`.
+fn is_package_tree(path: &Path) -> bool {
+    let in_store = || {
+        path.ancestors()
+            .nth(2)
+            .is_some_and(|it| it.ends_with("store"))
+    };
+    path.ends_with("node_modules")
+        || path.ends_with(".pnpm")
+        || path.ends_with("links") && in_store()
+}
+
+/// The paths in `node_modules` that a wrapper script starts. `$NAME/` is taken for its own directory.
+fn packages_named_in(script: &Path) -> BTreeSet<PathBuf> {
+    let start = fs::File::open(script).and_then(|file| files::read_up_to(file, MAX_WRAPPER));
+    let text = String::from_utf8_lossy(&start.unwrap_or_default()).into_owned();
+    let words = text.split(['"', '\'', '\n', ':']);
+    let path = |word: &str| match word.strip_prefix('$') {
+        Some(rest) => Some(script.parent()?.join(rest.split_once('/')?.1)),
+        None => word.starts_with('/').then(|| word.into()),
+    };
+    let named = words.filter(|word| word.contains("/node_modules"));
+    named.filter_map(path).collect()
 }
 
 /// Private, in a directory that is not: under a umask of 077 everything is private.

@@ -8,15 +8,15 @@ use fence_config::paths;
 use fence_config::spec::{HOSTNAME, HOSTS_FILE, Mount};
 use fence_protocol::handover::{self, HOME};
 
-use super::private;
 use super::tools::Tools;
+use super::{installs, private};
 use crate::backend::{Blueprint, INIT_BINARY};
 use crate::sys::files;
 use crate::sys::identity::Identity;
 use crate::workspace::copy::Overlay;
 use crate::workspace::environment::Variables;
 
-const SYSTEM: [&str; 11] = [
+const SYSTEM: [&str; 15] = [
     "/usr",
     "/bin",
     "/sbin",
@@ -28,6 +28,11 @@ const SYSTEM: [&str; 11] = [
     "/nix/store",
     "/gnu/store",
     "/var/lib/ca-certificates",
+    // What is installed, and what could be.
+    "/var/lib/dpkg",
+    "/var/lib/apt/lists",
+    "/var/lib/rpm",
+    "/var/lib/pacman",
 ];
 /// The host's /etc. At the same depth, so that its relative links still work.
 const HOST_ETC: &str = "/.etc";
@@ -66,6 +71,10 @@ pub enum Step {
     Link(PathBuf),
     /// Its contents and mode.
     File(Cow<'static, [u8]>, u32),
+    /// A file among the host's, in place of any that is there.
+    Cover(Vec<u8>),
+    /// A step that takes nothing from the host, and that the sandbox does without if it fails.
+    Try(Box<Step>),
     /// Covers what is there with something empty and unreadable.
     Hide,
 }
@@ -109,7 +118,8 @@ impl View {
         let writable: Vec<&Path> = (writable.map(|mount| mount.source.as_path()))
             .chain(sandbox.files.workspace.iter().map(|it| it.path.as_path()))
             .collect();
-        let tools = Tools::find(&system, home.as_deref(), &writable);
+        let mut tools = Tools::find(&system, home.as_deref(), &writable);
+        let for_installs = installs::prepare(layout, home.as_deref(), &mut tools);
         let (sandbox_home, shares): (Vec<_>, Vec<_>) = (layout.mounts.iter().enumerate())
             .map(|(index, mount)| (mount.target.clone(), Step::Share(index, mount.clone())))
             .partition(|(target, _)| target == Path::new(HOME));
@@ -122,12 +132,20 @@ impl View {
             view.add(at, Step::Link(target));
         }
         (tools.hidden.into_iter()).for_each(|path| view.add(path, Step::Hide));
+        view.steps.extend(for_installs);
+        for (at, text) in tools.files {
+            view.add(at, Step::File(text.into_bytes().into(), 0o444));
+        }
         view.env = tools.env;
 
         if matches!(identity, Identity::BareRoot { .. }) {
             let hidden = private::find(&view.steps);
             view.steps
                 .extend(hidden.into_iter().map(|path| (path, Step::Hide)));
+        }
+        let pem = sandbox.network.ca_certificates() + blueprint.ca_certificate;
+        for (at, store) in layout.trust_stores(&pem, tools.java_stores, read_public) {
+            view.add(at, Step::Try(Step::Cover(store).into()));
         }
         view.shares(shares, &layout.overlays);
         Ok(view)
@@ -254,4 +272,10 @@ impl View {
     fn add(&mut self, at: impl Into<PathBuf>, step: Step) {
         self.steps.push((at.into(), step));
     }
+}
+
+fn read_public(path: &Path) -> Option<Vec<u8>> {
+    let found = path.metadata().ok()?;
+    (found.is_file() && private::is_public(&found))
+        .then(|| fence_config::files::named(path).ok())?
 }
