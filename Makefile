@@ -9,7 +9,7 @@ CARGO = $(WITH_CARGO) cargo
 # Selects what `make test` builds, so that nothing is compiled again.
 IGNORED_TESTS = $(CARGO) test --workspace --locked --test lab -- --ignored
 
-.PHONY: install uninstall package check test test-package test-k8s test-vm demo soak
+.PHONY: install uninstall package check test test-package test-k8s test-tools test-vm demo soak
 
 install:
 	scripts/setup.sh build
@@ -48,6 +48,10 @@ test-package:
 test-k8s:
 	scripts/setup.sh build test k8s
 	programs=$$(scripts/test-kubernetes.sh) && FENCE_KUBERNETES=$$programs CI=true $(IGNORED_TESTS) --test-threads 1 k8s::
+
+test-tools:
+	scripts/setup.sh build test tools
+	programs=$$($(WITH_CARGO) scripts/test-tools.sh) && FENCE_TOOLS=$$programs scripts/with-userns.sh env $(IGNORED_TESTS) tool_table::
 
 test-vm:
 	scripts/setup.sh build vm

@@ -1,5 +1,5 @@
 #!/bin/sh
-# Installs what is missing for each purpose named: build, demo, test, lint, package, k8s, vm.
+# Installs what is missing for each purpose named: build, demo, test, lint, package, k8s, tools, vm.
 set -eu
 # shellcheck source=scripts/common.sh
 . "$(dirname "$0")/common.sh"
@@ -39,6 +39,7 @@ test  newuidmap  uidmap          shadow-utils    shadow
 test  slirp4netns slirp4netns    slirp4netns     slirp4netns
 test  pasta      passt           passt           passt
 test  mitmdump   mitmproxy       mitmproxy       mitmproxy
+test  openssl    openssl         openssl         openssl
 test  tmux       tmux            tmux            tmux
 test  go         golang-go       golang          go
 test  docker-compose docker-compose docker-compose docker-compose
@@ -46,8 +47,12 @@ package python3  python3         python3         python
 package dpkg-shlibdeps dpkg-dev  dpkg-dev        dpkg
 k8s   etcd       etcd-server     etcd            etcd
 k8s   containerd containerd      containerd      containerd
-k8s   openssl    openssl         openssl         openssl
 k8s   /usr/lib/cni/ptp containernetworking-plugins containernetworking-plugins cni-plugins
+tools wget       wget            wget            wget
+tools javac      default-jdk-headless java-latest-openjdk-devel jdk-openjdk
+tools mvn        maven           maven           maven
+tools chromium-headless-shell chromium-headless-shell chromium-headless chromium
+tools certutil   libnss3-tools   nss-tools       nss
 vm    qemu-system-x86_64 qemu-system-x86 qemu-system-x86-core qemu-system-x86
 vm    debootstrap debootstrap    debootstrap     debootstrap
 vm    /usr/share/keyrings/debian-archive-keyring.gpg debian-archive-keyring debian-keyring debian-archive-keyring

@@ -16,5 +16,6 @@ pub mod startup;
 pub mod stdio_and_signals;
 pub mod stops;
 pub mod terminal;
+pub mod tool_table;
 pub mod tools;
 pub mod warnings;
