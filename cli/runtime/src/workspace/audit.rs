@@ -3,15 +3,21 @@
 
 use std::collections::BTreeSet;
 use std::fs;
+use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
-use super::autorun;
+use super::{autorun, untrusted};
+use crate::sys::files::sha256;
 use crate::sys::stamp::Stamp;
 
 /// Stands for every entry of a directory, among the paths that an audit has read.
 pub const ANY_ENTRY: &str = "*";
 /// Entries looked at in one directory tree.
 pub const MAX_LISTED: usize = 32_768;
+/// husky writes every file here again at each `npm install`.
+pub const HUSKYS_HOOKS: &str = ".husky/_";
+/// Read by one audit. Further files are compared by their times.
+const MAX_HASHED: u64 = 256 << 10;
 
 #[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Subject {
@@ -59,6 +65,13 @@ impl Finding {
         }
     }
 
+    /// The `what` of a file in `autorun.txt`.
+    pub fn autorun(reason: &str) -> String {
+        format!(
+            "is new or has changed; {reason}, so check it before you use this project outside the sandbox"
+        )
+    }
+
     pub fn is_destination(&self) -> bool {
         matches!(self.detail, Detail::Destination(_))
     }
@@ -69,6 +82,7 @@ pub struct Audit {
     pub findings: BTreeSet<Finding>,
     /// The findings hold for as long as these paths are unchanged.
     pub read: BTreeSet<PathBuf>,
+    hashed: u64,
 }
 
 impl Audit {
@@ -95,15 +109,28 @@ impl Audit {
     fn autorun(&mut self, first: &Path) {
         let names = first.file_name().filter(|_| first.exists());
         for path in names.into_iter().flat_map(autorun::starting_with) {
-            let reason = autorun::reason(path.as_ref()).unwrap_or_default();
-            let what = format!(
-                "is new or has changed; {reason}, so check it before you use this project outside the sandbox"
-            );
+            let what = Finding::autorun(autorun::reason(path.as_ref()).unwrap_or_default());
             for file in self.files(&first.with_file_name(path)) {
-                let (what, detail) = (what.clone(), Detail::File(Stamp::of(&file)));
-                self.findings.insert(Finding { file, what, detail });
+                self.contents(file, what.clone());
             }
         }
+    }
+
+    /// A finding that stays the same if the file is only written again.
+    pub fn contents(&mut self, file: PathBuf, what: String) {
+        let found = file.symlink_metadata().ok();
+        let small = found.filter(|it| it.len() <= MAX_HASHED.saturating_sub(self.hashed));
+        let is_huskys = file.parent().is_some_and(|it| it.ends_with(HUSKYS_HOOKS));
+        let detail = match small.and_then(|it| Some((it.mode(), untrusted::read(&file).ok()?))) {
+            // It is being written, and so far runs nothing.
+            Some((_, bytes)) if bytes.is_empty() && is_huskys => return,
+            Some((mode, bytes)) => {
+                self.hashed += bytes.len() as u64;
+                Detail::Value(format!("{mode} {}", sha256(&bytes)).into_bytes())
+            }
+            None => Detail::File(Stamp::of(&file)),
+        };
+        self.findings.insert(Finding { file, what, detail });
     }
 
     /// The file at `top`, or those below it.

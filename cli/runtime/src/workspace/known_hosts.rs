@@ -14,15 +14,16 @@ use super::untrusted;
 
 /// ssh reads it by default, and systems leave it unused. The home's own file stays the sandbox's.
 pub const TARGET: &str = "/etc/ssh/ssh_known_hosts2";
-const SSH_PORT: u16 = 22;
+pub const SSH_PORT: u16 = 22;
 /// A hashed entry can only be tried against each name in turn.
 const MAX_CANDIDATES: usize = 256;
 
-/// None if there are none.
-pub fn for_policy(policy: &Policy) -> Option<String> {
+/// None if there are none. `spelled` are further listed names to look for.
+pub fn for_policy(policy: &Policy, spelled: Vec<String>) -> Option<String> {
     let file = Route::to(&paths::home()?.join(".ssh/known_hosts")).ok()?;
     let text = untrusted::read(&file.end).ok()?;
-    let candidates = candidates(policy);
+    let spelled = spelled.into_iter().take(MAX_CANDIDATES);
+    let candidates = BTreeSet::from_iter(spelled.chain(candidates(policy)));
     let mut kept = String::new();
     for line in String::from_utf8_lossy(&text).lines() {
         let mut words = line.split_whitespace().peekable();
@@ -51,7 +52,7 @@ pub fn for_policy(policy: &Policy) -> Option<String> {
 }
 
 /// The names that rules spell out with a port that ssh could use, as ssh spells them.
-fn candidates(policy: &Policy) -> Vec<String> {
+pub fn candidates(policy: &Policy) -> Vec<String> {
     let rules = policy.rules().iter();
     let rules = rules.filter(|it| matches!(it.scheme(), Scheme::Bare | Scheme::Tcp | Scheme::Ssh));
     let spelled = rules.flat_map(|rule| {
@@ -78,16 +79,20 @@ fn is_listed(policy: &Policy, spelled: &str) -> bool {
     let with_port = spelled.strip_prefix('[').and_then(|it| it.split_once("]:"));
     let (host, port) =
         with_port.map_or((spelled, Ok(SSH_PORT)), |(host, port)| (host, port.parse()));
-    port.is_ok_and(|port| match host.parse::<IpAddr>() {
+    port.is_ok_and(|port| is_open(policy, host, port))
+}
+
+pub fn is_open(policy: &Policy, host: &str, port: u16) -> bool {
+    match host.parse::<IpAddr>() {
         Ok(address) => policy
             .dial_address(SocketAddr::new(address, port), &[])
             .is_ok(),
         Err(_) => Name::parse(host).is_ok_and(|name| policy.name_port(&name, port).is_ok()),
-    })
+    }
 }
 
 /// Whether a hashed name, or a list of patterns, stands for `name`.
-fn fits(hosts: &str, name: &str) -> bool {
+pub fn fits(hosts: &str, name: &str) -> bool {
     if let Some((salt, hash)) = hosts.strip_prefix("|1|").and_then(|it| it.split_once('|')) {
         let [Ok(salt), Ok(hash)] = [salt, hash].map(|it| BASE64.decode(it.as_bytes())) else {
             return false;
@@ -96,6 +101,9 @@ fn fits(hosts: &str, name: &str) -> bool {
         return hmac::verify(&key, name.as_bytes(), &hash).is_ok();
     }
     let matches = |pattern: &str| {
+        if !pattern.contains(['*', '?']) {
+            return pattern == name;
+        }
         let glob = globset::Glob::new(&pattern.replace('[', "\\[").replace(']', "\\]"));
         glob.is_ok_and(|glob| glob.compile_matcher().is_match(name))
     };

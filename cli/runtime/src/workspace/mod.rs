@@ -147,31 +147,31 @@ impl Layout {
         if let (Some(_), Some(workspace)) = (&copied, workspace) {
             shares.retain(|it| it.source != workspace.path || !places.contains(&it.target));
         }
-        let git = git::Plan {
+        let redaction = layout.redaction.get_mut().as_ref();
+        let hidden = redaction.filter(|_| copied.is_none()).into_iter();
+        let hidden = Vec::from_iter(hidden.flat_map(Redaction::hidden).cloned());
+        let mut git = git::Plan {
+            spec,
+            policy,
+            places: &places,
             shares: &mut shares,
             guards: &mut guards,
             warnings: &mut layout.warnings,
             provided: &provided,
         };
-        let mut found = git.add(workspace.filter(|_| copied.is_none()), &places)?;
+        let mut found = git.add(workspace.filter(|_| copied.is_none()))?;
         if let (Some(mounts), Some(workspace)) = (copied, workspace) {
-            shares.splice(0..0, mounts);
+            git.shares.splice(0..0, mounts);
             found.gitdir = git::locate(&workspace.path).map(|it| it.gitdir);
         }
+        let settings = git.settings(found.gitdir.as_deref(), &hidden)?;
         layout.repositories = found.all;
 
         let mut own = Vec::new();
-        if let Some(text) = git::user::config(workspace, &places, found.gitdir.as_deref()) {
+        if let Some(text) = settings {
             let target = Path::new(PLACE).join("gitconfig");
             layout.set(git::user::VARIABLE, &target);
             own.push(provided.mount("gitconfig", &text, target)?);
-        }
-        // Inside a mount of the user's, its mount point would be made on the host.
-        if !(shares.iter()).any(|it| Path::new(known_hosts::TARGET).starts_with(&it.target))
-            && let Some(text) = known_hosts::for_policy(policy)
-        {
-            let target = known_hosts::TARGET.into();
-            own.push(provided.mount("known_hosts", text.as_bytes(), target)?);
         }
         if files.ssh_agent {
             let (socket, relay) = ssh_agent::share(&provided)?;

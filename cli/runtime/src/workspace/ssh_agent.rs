@@ -1,25 +1,33 @@
 //! `--ssh-agent`: the agent's socket, and none of the key files.
 
-use std::io;
+use std::io::{self, Read, Write};
 use std::net::Shutdown;
 use std::os::unix::net::{UnixListener, UnixStream};
 use std::path::{Path, PathBuf};
-use std::sync::Arc;
+use std::sync::{Arc, LazyLock};
 use std::thread::Builder;
+use std::time::Duration;
 
+use data_encoding::BASE64;
 use fence_config::failure::Failure;
-use fence_config::paths::shown;
+use fence_config::paths::{Route, shown};
 use fence_config::spec::Mount;
 use fence_protocol::Context;
 use nix::unistd::geteuid;
 
 use super::provided::{PLACE, Provided};
+use super::untrusted;
 use crate::state::cannot_write;
 use crate::sys::files;
 
 pub const VARIABLE: &str = "SSH_AUTH_SOCK";
 const NAME: &str = "ssh-agent";
 const MAX_CONNECTIONS: usize = 64;
+/// For the agent's list of keys.
+const MAX_WAIT: Duration = Duration::from_secs(2);
+const MAX_LIST: u32 = 256 << 10;
+/// A length, and SSH_AGENTC_REQUEST_IDENTITIES.
+const LIST_KEYS: [u8; 5] = [0, 0, 0, 1, 11];
 
 /// ssh-agent serves only its own uid, and a root caller's command has another. So fence connects for it.
 pub struct Relay {
@@ -30,6 +38,37 @@ pub struct Relay {
 pub fn socket() -> Option<PathBuf> {
     let named = std::env::var_os(VARIABLE).filter(|it| !it.is_empty());
     named.map(PathBuf::from)
+}
+
+/// The public key that starts `text`, without its comment, if the agent holds it.
+pub fn held(text: &str) -> Option<String> {
+    static LIST: LazyLock<Vec<u8>> = LazyLock::new(|| list_keys().unwrap_or_default());
+    let mut words = text.split_whitespace();
+    let (kind, key) = (words.next()?, words.next()?);
+    let blob = BASE64.decode(key.as_bytes()).ok()?;
+    let is_held = blob.get(4..)?.starts_with(kind.as_bytes())
+        && LIST.windows(blob.len()).any(|it| it == blob);
+    is_held.then(|| format!("{kind} {key}"))
+}
+
+/// The same, given the path of either half of a key. The private half is never read.
+pub fn held_for(file: &Path) -> Option<String> {
+    let public = match file.extension().is_some_and(|it| it == "pub") {
+        true => file.to_owned(),
+        false => file.with_added_extension("pub"),
+    };
+    let text = untrusted::read(&Route::to(&public).ok()?.end).ok()?;
+    held(&String::from_utf8_lossy(&text))
+}
+
+fn list_keys() -> io::Result<Vec<u8>> {
+    let mut agent = UnixStream::connect(socket().unwrap_or_default())?;
+    agent.set_read_timeout(Some(MAX_WAIT))?;
+    agent.write_all(&LIST_KEYS)?;
+    let mut length = [0; 4];
+    agent.read_exact(&mut length)?;
+    let mut list = vec![0; u32::from_be_bytes(length).min(MAX_LIST) as usize];
+    agent.read_exact(&mut list).map(|()| list)
 }
 
 pub fn is_it(mount: &Mount) -> bool {

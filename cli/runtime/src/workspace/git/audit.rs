@@ -3,11 +3,15 @@
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
+use fence_config::paths::Route;
+
 use super::config::{self, Setting};
-use super::{common_dir, gitdir_of, hook_dirs, inner, keys, path_in};
+use super::{common_dir, gitdir_of, hook_dirs, in_work_tree, inner, keys, path_in};
 use crate::workspace::audit::{ANY_ENTRY, Audit, Detail, Finding, MAX_LISTED};
+use crate::workspace::autorun;
 
 const LEADS_ELSEWHERE: &str = "now leads git to another directory";
+const NEW_HOOK: &str = "is a new or changed hook";
 const MOVES_GIT: &str = "that changes where git fetches from or pushes to, so check it before you run git outside the sandbox";
 
 impl Audit {
@@ -19,6 +23,10 @@ impl Audit {
             self.destinations(&file, &settings);
         }
         if !entry.symlink_metadata().is_ok_and(|it| it.is_dir()) {
+            if let Some(gitdir) = tree.and_then(gitdir_of) {
+                self.read.extend(config::files_of(&gitdir));
+                self.all_hooks(&gitdir, tree);
+            }
             return self.file(entry, LEADS_ELSEWHERE);
         }
         let mut listed = Vec::new();
@@ -48,12 +56,14 @@ impl Audit {
     pub fn git_settings(&mut self, dir: &Path) {
         let around = dir.ancestors().find_map(|it| Some((it, gitdir_of(it)?)));
         let mut files = config::user_files();
-        files.push("/etc/gitconfig".into());
+        files.push(config::SYSTEM.into());
         if let Some((_, gitdir)) = &around {
-            files.extend([
-                common_dir(gitdir).join("config"),
-                gitdir.join("config.worktree"),
-            ]);
+            files.extend(config::files_of(gitdir));
+        }
+        // The next sandbox gets copies of these, so a link here must not change unnoticed.
+        for setting in config::usual_files() {
+            let (path, what) = (setting.path(dir), "is new or has changed, and git reads it");
+            self.file(&path, what);
         }
         self.configs(files, Some(around.map_or(dir, |it| it.0)));
     }
@@ -79,8 +89,26 @@ impl Audit {
             vec![gitdir.join("config"), gitdir.join("config.worktree")],
             tree,
         );
+        self.all_hooks(gitdir, tree);
+    }
+
+    fn all_hooks(&mut self, gitdir: &Path, tree: Option<&Path>) {
         for hooks in hook_dirs(gitdir, tree) {
-            self.hooks(&hooks);
+            let end = Route::to(&hooks).map_or(hooks.clone(), |it| it.end);
+            if tree.is_none_or(|tree| in_work_tree(&end, tree).is_none()) {
+                self.hooks(&hooks);
+                continue;
+            }
+            // These may be writable, and a hook may run any file beside it.
+            self.note(&hooks);
+            for file in self.files(&hooks) {
+                let what = match autorun::reason(&file) {
+                    // The same words as that audit's, so that they are said once.
+                    Some(reason) => Finding::autorun(reason),
+                    None => Finding::git(&file, NEW_HOOK).what,
+                };
+                self.contents(file, what);
+            }
         }
     }
 
@@ -163,7 +191,7 @@ impl Audit {
         for path in self.list(dir, &mut { MAX_LISTED }) {
             // No hook's name has a dot, which leaves out the samples.
             if (path.file_name()).is_some_and(|name| !name.as_encoded_bytes().contains(&b'.')) {
-                self.file(&path, "is a new or changed hook");
+                self.file(&path, NEW_HOOK);
             }
         }
     }

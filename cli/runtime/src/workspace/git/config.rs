@@ -1,5 +1,7 @@
 //! Reads git's configuration files without running git.
 
+use std::borrow::Cow;
+use std::cell::OnceCell;
 use std::ffi::OsStr;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
@@ -9,7 +11,10 @@ use gix_config::file::Metadata;
 use gix_config::file::init::Options;
 use globset::GlobBuilder;
 
+use super::common_dir;
 use crate::workspace::untrusted;
+
+pub const SYSTEM: &str = "/etc/gitconfig";
 
 /// Read for one configuration, includes and all.
 pub const MAX_FILES: usize = 64;
@@ -17,6 +22,10 @@ pub const MAX_FILES: usize = 64;
 /// In one file. Each gets a copy of its section's header, so that has a limit too.
 const MAX_SETTINGS: usize = 50_000;
 const MAX_HEADER: usize = 1024;
+/// Settings in one file that are checked for having no value, each by a search of its section.
+const MAX_EMPTY: usize = 128;
+/// Looked at for one `includeIf`.
+const MAX_REMOTES: usize = 64;
 
 #[derive(Debug)]
 pub struct Setting {
@@ -25,11 +34,27 @@ pub struct Setting {
     pub subsection: Option<String>,
     pub name: String,
     pub value: Vec<u8>,
+    /// It has no `=`, which means true, while an empty value means false.
+    pub is_bare: bool,
 }
 
 impl Setting {
     pub fn is(&self, section: &str, name: &str) -> bool {
         self.section == section && self.subsection.is_none() && self.name == name
+    }
+
+    pub fn text(&self) -> Cow<'_, str> {
+        String::from_utf8_lossy(&self.value)
+    }
+
+    pub fn is_true(&self) -> bool {
+        self.is_bare || !["", "0", "false", "no", "off"].contains(&&*self.text().to_lowercase())
+    }
+
+    /// As it is written in a file.
+    pub fn line(&self) -> Vec<u8> {
+        let value: &[u8] = if self.is_bare { b"true" } else { &self.value };
+        line(&self.section, self.subsection.as_deref(), &self.name, value)
     }
 
     /// The value as a path, which is relative to `base`.
@@ -62,11 +87,40 @@ pub fn user_files() -> Vec<PathBuf> {
         .collect()
 }
 
+/// A repository's own files, the weakest first.
+pub fn files_of(gitdir: &Path) -> [PathBuf; 2] {
+    [
+        common_dir(gitdir).join("config"),
+        gitdir.join("config.worktree"),
+    ]
+}
+
+/// The files that git reads if no setting names others, as settings.
+pub fn usual_files() -> Vec<Setting> {
+    let usual = |(name, file): (&str, &str)| {
+        let path = paths::config_dir()?.with_file_name("git").join(file);
+        Some(Setting {
+            section: "core".into(),
+            subsection: None,
+            name: name.into(),
+            value: path.into_os_string().into_encoded_bytes(),
+            is_bare: false,
+        })
+    };
+    let files = [("excludesfile", "ignore"), ("attributesfile", "attributes")];
+    files.into_iter().filter_map(usual).collect()
+}
+
 /// The settings of `files` and of what they include for the repository at `gitdir`, the weakest first.
 pub fn load(files: &[PathBuf], gitdir: Option<&Path>) -> Vec<Setting> {
     let (mut settings, mut budget) = (Vec::new(), MAX_FILES);
+    let place = gitdir.map(|gitdir| Place {
+        gitdir,
+        branch: OnceCell::new(),
+        urls: OnceCell::new(),
+    });
     for file in files {
-        load_into(&mut settings, file, gitdir, &mut budget);
+        load_into(&mut settings, file, place.as_ref(), &mut budget);
     }
     settings
 }
@@ -87,39 +141,67 @@ pub fn with_included(mut files: Vec<PathBuf>) -> Vec<PathBuf> {
     files
 }
 
-fn load_into(settings: &mut Vec<Setting>, file: &Path, gitdir: Option<&Path>, budget: &mut usize) {
+/// What the conditions of `includeIf` ask about.
+struct Place<'a> {
+    gitdir: &'a Path,
+    branch: OnceCell<Option<String>>,
+    urls: OnceCell<Vec<String>>,
+}
+
+fn load_into(settings: &mut Vec<Setting>, file: &Path, place: Option<&Place>, budget: &mut usize) {
     let Some(left) = budget.checked_sub(1) else {
         return;
     };
     *budget = left;
     for setting in read(file).unwrap_or_default() {
-        let holds = |condition: &String| gitdir.is_some_and(|it| applies(condition, file, it));
+        let holds = |condition: &String| place.is_some_and(|it| applies(condition, file, it));
         match setting.included(file) {
             Some(next) if setting.subsection.iter().all(holds) => {
-                load_into(settings, &next, gitdir, budget)
+                load_into(settings, &next, place, budget)
             }
             _ => settings.push(setting),
         }
     }
 }
 
-/// Of `includeIf`'s conditions, only those on the directory are understood.
-fn applies(condition: &str, file: &Path, gitdir: &Path) -> bool {
-    let Some((kind @ ("gitdir" | "gitdir/i"), written)) = condition.split_once(':') else {
-        return false;
+fn applies(condition: &str, file: &Path, place: &Place) -> bool {
+    let (kind, written) = condition.split_once(':').unwrap_or_default();
+    let glob = |pattern: &str| {
+        let below = if written.ends_with('/') { "/**" } else { "" };
+        let pattern = format!("{}{below}", pattern.trim_end_matches('/'));
+        let mut glob = GlobBuilder::new(&pattern);
+        let glob = glob
+            .literal_separator(true)
+            .case_insensitive(kind == "gitdir/i");
+        glob.build().ok().map(|it| it.compile_matcher())
     };
-    let mut pattern = match written.strip_prefix("./") {
-        Some(rest) => file.with_file_name(rest),
-        None => expand(written.as_ref(), "**".as_ref()),
+    let branch = || {
+        let head = String::from_utf8(untrusted::read(&place.gitdir.join("HEAD")).ok()?).ok()?;
+        let name = head.trim_end().strip_prefix("ref: refs/heads/")?;
+        (name.len() <= MAX_HEADER).then(|| name.to_owned())
     };
-    if written.ends_with('/') {
-        pattern.push("**");
+    let urls = || {
+        let settings = load(&files_of(place.gitdir), None).into_iter();
+        let urls = settings.filter(|it| it.section == "remote" && it.name == "url");
+        let urls = urls
+            .filter(|it| it.value.len() <= MAX_HEADER)
+            .take(MAX_REMOTES);
+        urls.map(|it| it.text().into_owned()).collect()
+    };
+    match (kind, written.strip_prefix("remote.*.url:")) {
+        ("gitdir" | "gitdir/i", _) => {
+            let pattern = match written.strip_prefix("./") {
+                Some(rest) => file.with_file_name(rest),
+                None => expand(written.as_ref(), "**".as_ref()),
+            };
+            glob(&pattern.to_string_lossy()).is_some_and(|it| it.is_match(place.gitdir))
+        }
+        ("onbranch", _) => (glob(written).zip(place.branch.get_or_init(branch).as_ref()))
+            .is_some_and(|(glob, branch)| glob.is_match(branch)),
+        ("hasconfig", Some(pattern)) => glob(pattern)
+            .is_some_and(|glob| (place.urls.get_or_init(urls).iter()).any(|it| glob.is_match(it))),
+        _ => false,
     }
-    GlobBuilder::new(&pattern.to_string_lossy())
-        .literal_separator(true)
-        .case_insensitive(kind == "gitdir/i")
-        .build()
-        .is_ok_and(|glob| glob.compile_matcher().is_match(gitdir))
 }
 
 pub fn last<'a>(settings: &'a [Setting], section: &str, name: &str) -> Option<&'a Setting> {
@@ -135,7 +217,7 @@ pub fn read(file: &Path) -> Option<Vec<Setting>> {
 fn parse(text: &[u8]) -> Option<Vec<Setting>> {
     let file =
         gix_config::File::from_bytes_no_includes(text, Metadata::api(), Options::default()).ok()?;
-    let mut settings = Vec::new();
+    let (mut settings, mut empty) = (Vec::new(), 0);
     for section in file.sections() {
         let header = section.header();
         let mut key = header.name().to_string().to_lowercase();
@@ -150,7 +232,11 @@ fn parse(text: &[u8]) -> Option<Vec<Setting>> {
             if key.contains('\0') || key.len() > MAX_HEADER || settings.len() == MAX_SETTINGS {
                 return None;
             }
+            empty += usize::from(value.is_empty());
             settings.push(Setting {
+                is_bare: value.is_empty()
+                    && empty <= MAX_EMPTY
+                    && section.body().value_implicit(&name) == Some(None),
                 section: first.unwrap_or(&key).to_owned(),
                 subsection: middle.map(str::to_owned),
                 name: name.to_lowercase(),
@@ -161,8 +247,15 @@ fn parse(text: &[u8]) -> Option<Vec<Setting>> {
     Some(settings)
 }
 
-/// A value as it is written in a file.
-pub fn quote(value: &[u8]) -> Vec<u8> {
+/// A setting as it is written in a file.
+pub fn line(section: &str, subsection: Option<&str>, name: &str, value: &[u8]) -> Vec<u8> {
+    let middle = subsection.map(|it| [b" ", &quote(it.as_bytes())[..]].concat());
+    let (start, key) = (format!("[{section}"), format!("]\n\t{name} = "));
+    let (middle, value) = (middle.unwrap_or_default(), quote(value));
+    [start.as_bytes(), &middle, key.as_bytes(), &value, b"\n"].concat()
+}
+
+fn quote(value: &[u8]) -> Vec<u8> {
     let escaped = value.iter().flat_map(|&byte| match byte {
         b'\n' => b"\\n".to_vec(),
         b'\\' | b'"' => vec![b'\\', byte],

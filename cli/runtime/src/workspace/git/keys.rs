@@ -72,7 +72,7 @@ pub fn is_destination(setting: &Setting) -> bool {
     is_in(&DESTINATIONS, setting)
 }
 
-fn is_in(table: &[(&str, &str)], setting: &Setting) -> bool {
+pub fn is_in(table: &[(&str, &str)], setting: &Setting) -> bool {
     table.iter().any(|(section, names)| {
         *section == setting.section && names.split(' ').any(|it| it == "*" || it == setting.name)
     })

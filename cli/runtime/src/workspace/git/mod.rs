@@ -1,9 +1,13 @@
 //! Makes git work inside, and keeps the sandbox from leaving something that git would run outside.
 
 mod audit;
+mod classes;
 mod config;
+mod index;
 mod keys;
 mod linked;
+mod redacted;
+mod ssh;
 pub mod user;
 
 use std::ffi::OsStr;
@@ -13,16 +17,22 @@ use std::path::{Path, PathBuf};
 
 use fence_config::failure::Failure;
 use fence_config::paths::{self, Route, shown};
-use fence_config::spec::{Mount, Workspace};
+use fence_config::spec::{Mount, RunSpec, Workspace};
 use fence_copy::make::Located;
+use fence_core::policy::Policy;
 
-use super::audit::MAX_LISTED;
+use super::audit::{HUSKYS_HOOKS, MAX_LISTED};
 use super::guards::{Guard, Guards};
-use super::provided::Provided;
+use super::provided::{PLACE, Provided};
+use super::shares::below;
 use super::untrusted;
 
 /// What git adds to the layout.
 pub struct Plan<'a> {
+    pub spec: &'a RunSpec,
+    pub policy: &'a Policy,
+    /// Where the sandbox has the workspace.
+    pub places: &'a [PathBuf],
     pub shares: &'a mut Vec<Mount>,
     pub guards: &'a mut Guards,
     pub warnings: &'a mut Vec<String>,
@@ -33,22 +43,19 @@ pub struct Plan<'a> {
 pub struct Repositories {
     /// The workspace's own.
     pub gitdir: Option<PathBuf>,
-    /// Every git directory that is known at the start, to be watched.
+    /// Every git directory that is known at the start, or a `.git` that leads to one, to be watched.
     pub all: Vec<PathBuf>,
 }
 
-impl Plan<'_> {
-    pub fn add(
-        mut self,
-        workspace: Option<&Workspace>,
-        places: &[PathBuf],
-    ) -> Result<Repositories, Failure> {
+impl<'a> Plan<'a> {
+    pub fn add(&mut self, workspace: Option<&Workspace>) -> Result<Repositories, Failure> {
+        let places = self.places;
         let mut trees: Vec<_> = (self.shares.iter().filter(|share| share.writable))
             .map(|share| share.source.clone())
             .collect();
         let mut found = Repositories::default();
         if let Some(workspace) = workspace {
-            found.gitdir = linked::share(&mut self, workspace, places)?;
+            found.gitdir = linked::share(self, workspace, places)?;
             // A repository around the workspace may keep its hooks in it.
             let around = (workspace.path.ancestors()).find(|dir| dir.join(".git").exists());
             trees.extend(around.map(Path::to_owned));
@@ -70,7 +77,9 @@ impl Plan<'_> {
                 self.guards.add(tree.join(".git"), Guard::ReadOnly);
             }
             let common = common_dir(&gitdir);
-            self.guard_hooks(&gitdir, Some(&tree));
+            if self.guard_hooks(&gitdir, Some(&tree)) {
+                found.all.push(tree.join(".git"));
+            }
             if !self.can_write(&gitdir) {
                 continue;
             }
@@ -88,11 +97,65 @@ impl Plan<'_> {
         Ok(found)
     }
 
+    /// Shares the files that git and ssh need of the user's, and returns the text of git's
+    /// system-wide config, if it needs one. `hidden` is what `redact` hides.
+    pub fn settings(
+        &mut self,
+        gitdir: Option<&Path>,
+        hidden: &[PathBuf],
+    ) -> Result<Option<Vec<u8>>, Failure> {
+        self.explain_missing_repository();
+        let hosts = ssh::Hosts::read(self.policy, self.spec.files.ssh_agent);
+        let mut text = self.user_settings(gitdir, &hosts)?;
+        text.extend(self.keep_redacted(hidden)?);
+        self.ssh_files(&hosts)?;
+        let system = config::line("include", None, "path", config::SYSTEM.as_bytes());
+        Ok((!text.is_empty()).then(|| [system, text].concat()))
+    }
+
+    fn explain_missing_repository(&mut self) {
+        let dirs = self.workspace().into_iter().flat_map(Path::ancestors);
+        // A repository of dotfiles is no project, and a home is no workspace.
+        let mut dirs = dirs.take_while(|dir| !paths::holds_home(dir));
+        if let Some(top) = dirs.find(|dir| gitdir_of(dir).is_some())
+            && self.place_of(top).is_none()
+            && !self.spec.quiet
+        {
+            self.warnings.push(format!(
+                "the workspace is only a part of the checkout {0}, so git in the sandbox finds no repository; \
+                 to share it all, run fence there or pass -w {0} (--quiet silences this)",
+                shown(top)
+            ));
+        }
+    }
+
+    fn workspace(&self) -> Option<&'a Path> {
+        self.spec.files.workspace.as_ref().map(|it| &*it.path)
+    }
+
+    /// Where the sandbox sees a path of the host's, or its private copy.
+    fn place_of(&self, path: &Path) -> Option<PathBuf> {
+        let shares = self.shares.iter().map(|it| (&*it.source, &it.target));
+        let workspace = self.workspace().zip(self.places.first());
+        (workspace.into_iter().chain(shares))
+            .find_map(|(source, target)| Some(below(target, path.strip_prefix(source).ok()?)))
+    }
+
+    /// Shares a read-only file, and returns its paths on the host and in the sandbox.
+    fn provide(&mut self, name: &str, contents: &[u8]) -> Result<(PathBuf, PathBuf), Failure> {
+        let target = Path::new(PLACE).join(name);
+        let mount = self.provided.mount(name, contents, target)?;
+        self.shares.push(mount.clone());
+        Ok((mount.source, mount.target))
+    }
+
     fn can_write(&self, path: &Path) -> bool {
         (self.shares.iter()).any(|share| share.writable && path.starts_with(&share.source))
     }
 
-    fn guard_hooks(&mut self, gitdir: &Path, tree: Option<&Path>) {
+    /// Returns whether some stay writable, and so have to be watched.
+    fn guard_hooks(&mut self, gitdir: &Path, tree: Option<&Path>) -> bool {
+        let mut must_watch = false;
         for hooks in hook_dirs(gitdir, tree) {
             let Ok(Route { end, .. }) = Route::to(&hooks) else {
                 continue;
@@ -102,10 +165,13 @@ impl Plan<'_> {
                     "git's hooks are in {}, which stays writable",
                     shown(&end)
                 ));
+            } else if tree.is_some_and(|tree| is_part_of_project(&end, gitdir, tree)) {
+                must_watch = true;
             } else if self.can_write(&end) || end.exists() {
                 self.guards.add(end, Guard::ReadOnly);
             }
         }
+        must_watch
     }
 
     /// `git worktree prune` would delete the record of each checkout that it cannot see.
@@ -126,6 +192,23 @@ impl Plan<'_> {
     }
 }
 
+/// Whether ordinary work writes these hooks: a checkout, if they are tracked, or `npm install`, if
+/// they are husky's, which only run the scripts beside their directory. The audit watches them instead.
+fn is_part_of_project(hooks: &Path, gitdir: &Path, tree: &Path) -> bool {
+    let Some(inside) = in_work_tree(hooks, tree).filter(|_| !hooks.starts_with(gitdir)) else {
+        return false;
+    };
+    let mut is_tracked = false;
+    index::tracked(gitdir, |path| is_tracked |= path.starts_with(inside));
+    is_tracked || inside.ends_with(HUSKYS_HOOKS)
+}
+
+/// The rest of a path below the top of a checkout, unless it is in a git directory.
+fn in_work_tree<'a>(path: &'a Path, tree: &Path) -> Option<&'a Path> {
+    let inside = path.strip_prefix(tree).ok().filter(|_| path != tree)?;
+    inside.iter().all(|name| name != ".git").then_some(inside)
+}
+
 /// The repository whose checkout is `tree`, for a private copy. As for a share, one that lies
 /// elsewhere must name the checkout in return.
 pub fn locate(tree: &Path) -> Option<Located> {
@@ -133,7 +216,7 @@ pub fn locate(tree: &Path) -> Option<Located> {
         gitdir_of(tree).filter(|it| it.starts_with(tree) || linked::names_in_return(it, tree))?;
     let common = common_dir(&gitdir);
     let mut files = config::user_files();
-    files.extend([common.join("config"), gitdir.join("config.worktree")]);
+    files.extend(config::files_of(&gitdir));
     let settings = config::load(&files, Some(&gitdir));
     let own_excludes = config::last(&settings, "core", "excludesfile").map(|it| it.path(tree));
     let usual_excludes = || Some(paths::config_dir()?.with_file_name("git").join("ignore"));
@@ -191,7 +274,7 @@ fn common_dir(gitdir: &Path) -> PathBuf {
 fn hook_dirs(gitdir: &Path, tree: Option<&Path>) -> Vec<PathBuf> {
     let common = common_dir(gitdir);
     let mut files = config::user_files();
-    files.extend([common.join("config"), gitdir.join("config.worktree")]);
+    files.extend(config::files_of(gitdir));
     let settings = config::load(&files, Some(gitdir));
     let named_tree = config::last(&settings, "core", "worktree").map(|it| it.path(gitdir));
     let named = config::last(&settings, "core", "hookspath")
