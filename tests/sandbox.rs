@@ -5,6 +5,7 @@ pub mod devices;
 pub mod disabled_protections;
 pub mod files;
 pub mod git;
+pub mod git_settings;
 pub mod hardening;
 pub mod host_executed_files;
 pub mod images;
