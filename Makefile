@@ -9,7 +9,7 @@ CARGO = $(WITH_CARGO) cargo
 # Selects what `make test` builds, so that nothing is compiled again.
 IGNORED_TESTS = $(CARGO) test --workspace --locked --test lab -- --ignored
 
-.PHONY: install uninstall package check test test-package test-k8s test-tools test-vm demo soak
+.PHONY: install uninstall package check test test-agents test-package test-k8s test-tools test-vm demo soak
 
 install:
 	scripts/setup.sh build
@@ -36,6 +36,11 @@ test:
 	scripts/setup.sh build test
 	scripts/test-agent.sh
 	scripts/with-userns.sh env $(CARGO) test --workspace --locked --no-fail-fast
+
+test-agents:
+	scripts/setup.sh build test
+	scripts/test-agent.sh aider
+	scripts/with-userns.sh env CI=true $(IGNORED_TESTS) profiles::
 
 # One release build serves both: the packages are made of what cargo has installed.
 test-package:

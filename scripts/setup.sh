@@ -41,6 +41,9 @@ test  pasta      passt           passt           passt
 test  mitmdump   mitmproxy       mitmproxy       mitmproxy
 test  openssl    openssl         openssl         openssl
 test  tmux       tmux            tmux            tmux
+test  bwrap      bubblewrap      bubblewrap      bubblewrap
+test  crun       crun            crun            crun
+test  git-lfs    git-lfs         git-lfs         git-lfs
 test  go         golang-go       golang          go
 test  docker-compose docker-compose docker-compose docker-compose
 package python3  python3         python3         python

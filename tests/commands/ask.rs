@@ -171,7 +171,10 @@ fn unanswered_question_refuses_and_a_late_approval_still_applies(world: &World) 
     shell.fetches("https://b.test");
     watcher.press("q");
     watcher.exits(0);
-    assert_has(&shell.finish().stderr, "needs --allow b.test");
+    assert_has(
+        &shell.finish().stderr,
+        "b.test (curl): allowed later in the run",
+    );
     assert!(!world.has(".fence") && !world.has("Agentfile"));
 }
 

@@ -40,7 +40,10 @@ pub fn start(spec: &RunSpec, detach: bool) -> Result<u8, Failure> {
 pub fn print(request: Request, print: &Print) -> Result<u8, Failure> {
     let resolved = resolve::resolve(request, Mode::Look)?;
     let spec = resolved.spec;
-    if (print.print_policy || print.print_ruleset) && resolved.unlearned.is_empty() {
+    if (print.print_policy || print.print_ruleset)
+        && resolved.unlearned.is_empty()
+        && !resolved.is_offline
+    {
         resolve::require_rules(&spec.policy)?;
     }
     output::print(if print.print_policy {

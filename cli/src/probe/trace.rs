@@ -33,7 +33,14 @@ const MAX_ORIGINS: usize = 200;
 const MAX_LINES_SHOWN: usize = 12;
 const MAX_LINE_SHOWN: usize = 300;
 /// The native backend shows what these lead to.
-const TOOL_ROOTS: [&str; 3] = ["PYENV_ROOT", "RBENV_ROOT", "RUSTUP_HOME"];
+const TOOL_ROOTS: [&str; 6] = [
+    "JAVA_HOME",
+    "MISE_DATA_DIR",
+    "MISE_GLOBAL_CONFIG_FILE",
+    "PYENV_ROOT",
+    "RBENV_ROOT",
+    "RUSTUP_HOME",
+];
 
 const NAMED: &str = "named in the client's configuration";
 const REACHED: &str = "reached by the probe";

@@ -41,7 +41,10 @@ impl Report {
             ("Time", time),
             (
                 "Command",
-                table::cut(&table::command_line(&run.command), command_width),
+                table::cut(
+                    &table::command_line(fence_config::resolve::unwrapped(&run.command)),
+                    command_width,
+                ),
             ),
             ("Project", run.project.clone()),
             ("Sandbox", format!("{}, {}", run.backend, run.policy)),

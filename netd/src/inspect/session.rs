@@ -216,7 +216,7 @@ fn upstream_fault(error: &io::Error) -> String {
 fn explain(state: &State, site: &Site, error: &io::Error) {
     if let Some(rustls::Error::AlertReceived(_)) = tls_error(error) {
         state.events.notify(format!(
-            "a program rejected fence's certificate for {}; have it trust the file that SSL_CERT_FILE names",
+            "a program rejected fence's certificate for {}; it has roots of its own, so have it trust the system's, or the file that SSL_CERT_FILE names",
             site.host
         ));
     }

@@ -34,7 +34,7 @@ fn only_inspected_hosts_get_a_certificate_from_the_runs_ca(world: &World) {
     );
     assert_lacks(&shell.ok("cat $SSL_CERT_FILE"), "PRIVATE KEY");
     // A program that pins its roots cannot be inspected.
-    shell.cannot_fetch("https://a.test/pinned");
+    shell.cannot_fetch("--capath /nowhere https://a.test/pinned");
     let outcome = shell.finish();
     outcome.assert_logged("kind=request verdict=allow name=a.test method=GET path=/py status=200");
     assert_eq!(outcome.count("kind=request"), 2);
