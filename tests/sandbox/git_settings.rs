@@ -13,6 +13,7 @@ variants!([native_user, docker_user]:
 variants!([native_user]:
     no_credential_in_gits_settings_arrives,
     a_sandbox_cannot_choose_which_file_is_copied,
+    a_workspace_of_several_repositories_gets_their_settings,
     lfs_files_are_committed_as_pointers_and_checked_out_whole,
     hooks_in_the_work_tree_can_be_installed_and_checked_out,
     hooks_outside_the_sandbox_are_named_and_run_once_mounted,
@@ -128,6 +129,8 @@ fn no_credential_in_gits_settings_arrives(world: &World) {
         insteadOf = unlisted:
         [remote "up"]
         url = https://me:HUSH@a.test/r
+        [remote]
+        pushDefault = https://me:HUSH@a.test/r
         [github]
         token = HUSH
         [sendemail]
@@ -136,6 +139,8 @@ fn no_credential_in_gits_settings_arrives(world: &World) {
         clean = vault --token HUSH
         [alias]
         post = !curl -u me:HUSH https://a.test
+        bare = !curl -u me:HUSH a.test
+        uuid = !KEY=HUSH4567-e89b-12d3-a456-426614174000 deploy
         st = status --short
     "#;
     repository(world, settings, "");
@@ -167,6 +172,21 @@ fn a_sandbox_cannot_choose_which_file_is_copied(world: &World) {
     for name in ["core.excludesfile", "commit.template"] {
         assert_has(&next.stderr, &format!("does without {name}"));
     }
+    let elsewhere = "git init -q ../other; cd ../other
+                     $RUN --net none -- sh -c 'cat /.fence-run/git*'";
+    let next = world.on_host(elsewhere).exits(0);
+    assert_lacks(&next.text(), "HUSH");
+    assert_has(&next.stderr, "does without commit.template");
+}
+
+fn a_workspace_of_several_repositories_gets_their_settings(world: &World) {
+    let here = world.on_host("git init -q one; pwd").exits(0).text();
+    let settings = format!("[includeIf \"gitdir:{here}/\"]\npath = work\n");
+    world.write(world.home.join(".gitconfig"), settings);
+    world.write(world.home.join("work"), "[remote]\npushDefault = fork\n");
+    let job = "cd one; git config remote.pushDefault";
+    let run = world.run("--net none", &["sh", "-ec", job]).exits(0);
+    assert_eq!(run.text(), "fork");
 }
 
 fn lfs_files_are_committed_as_pointers_and_checked_out_whole(world: &World) {

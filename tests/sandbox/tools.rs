@@ -69,13 +69,16 @@ fn an_installation_is_shown_whole_without_its_credentials(world: &World) {
         "forge/envs/work/conda-meta/state",
         "forge/envs/work/etc/conda/activate.d/keys.sh",
         "forge/private",
+        "apache-maven-3.9.6/conf/private",
         "apache-maven-3.9.6/conf/settings.xml",
         "app-1.0/.git/config",
         "app-1.0/notes",
     ] {
         file(world, path, SECRET);
     }
-    set_mode(&world.home.join("forge/private"), 0o600);
+    for private in ["forge/private", "apache-maven-3.9.6/conf/private"] {
+        set_mode(&world.home.join(private), 0o600);
+    }
     // A checkout is no installation, whatever its name.
     program(world, "app-1.0/bin/app", "echo");
     file(world, "app-1.0/lib/code", "");
@@ -98,9 +101,12 @@ fn an_installation_is_shown_whole_without_its_credentials(world: &World) {
 fn a_sandbox_cannot_pass_a_directory_off_as_an_installation(world: &World) {
     program(world, "old/bin/tool", "echo ran");
     file(world, "old/notes", SECRET);
-    let plant = "cd ~/old && $RUN --net none -- mkdir conda-meta";
+    program(world, "go/bin/other", "echo");
+    file(world, "go/src/notes", SECRET);
+    let plant = "cd ~/old && $RUN --net none -- mkdir conda-meta &&
+                 mkdir ~/go/pkg && cd ~/go/pkg && $RUN --net none -- mkdir tool";
     world.on_host(plant).exits(0);
-    let mut shell = shell(world, &["old/bin"]);
+    let mut shell = shell(world, &["old/bin", "go/bin"]);
     assert_eq!(shell.ok("tool"), "ran");
     assert_no_secret(world, &mut shell);
     shell.finish();
@@ -132,6 +138,9 @@ fn mise_gets_its_versions_and_not_its_variables(world: &World) {
         "[env]\nKEY = '{SECRET}'\n[tools]\nnode = {{ version = '22', token = '{SECRET}' }}"
     );
     file(world, ".config/mise/config.toml", &config);
+    let npmrc = ".local/share/mise/installs/node/22/etc/npmrc";
+    file(world, npmrc, SECRET);
+    set_mode(&world.home.join(npmrc), 0o600);
     let mut shell = shell(world, &[".local/share/mise/shims"]);
     assert_eq!(shell.ok("node"), "found\n[tools]\nnode = \"22\"");
     assert_no_secret(world, &mut shell);

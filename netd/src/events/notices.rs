@@ -39,9 +39,9 @@ impl Notices {
 
     /// The caller bounds how many it sends.
     pub fn send(&self, report: Report) {
-        let _ = lock(&self.carrier)
-            .as_ref()
-            .map(|(sender, _)| sender.send((report, self.length.clone())));
+        if let Some((sender, _)) = lock(&self.carrier).as_ref() {
+            let _ = sender.send((report, self.length.clone()));
+        }
     }
 
     pub fn send_totals(&self, totals: &Totals) {

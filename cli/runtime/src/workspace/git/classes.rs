@@ -118,8 +118,7 @@ const CREDENTIALS: [(&str, &str); 3] = [
     ("http", "extraheader cookiefile"),
 ];
 
-const SECRET_WORDS: &str =
-    "auth: authorization bearer cookie credential header passw secret token apikey api_key api-key";
+const SECRET_WORDS: &str = "auth: authorization bearer cookie credential curl header passw secret token apikey api_key api-key";
 /// Letters and digits in a row. Keys are longer, and words are not.
 const MIN_KEY_LENGTH: usize = 20;
 
@@ -140,7 +139,7 @@ pub fn of(setting: &Setting) -> Class {
         Class::File
     } else if is_in(&PROGRAMS, setting) {
         Class::Program
-    } else if keys::is_harmless(setting) || is_in(&VALUES, setting) {
+    } else if keys::is_harmless(setting) || is_in(&VALUES, setting) || names_remote(setting) {
         Class::Value
     } else {
         Class::Other
@@ -153,6 +152,21 @@ pub fn may_hold_secret(command: &str) -> bool {
     lower.contains("://")
         || SECRET_WORDS.split(' ').any(|word| lower.contains(word))
         || has_key(command)
+        || command.split(|it: char| !is_of_token(it)).any(is_token)
+}
+
+fn is_of_token(letter: char) -> bool {
+    letter.is_ascii_alphanumeric() || "-_".contains(letter)
+}
+
+/// A UUID, say. A long option has no digits.
+fn is_token(word: &str) -> bool {
+    word.len() >= MIN_KEY_LENGTH && word.contains(|it: char| it.is_ascii_digit())
+}
+
+/// The same key may hold a URL instead.
+fn names_remote(setting: &Setting) -> bool {
+    is_in(&[("remote", "pushdefault")], setting) && !setting.text().contains(':')
 }
 
 /// Outside ssh, a token often takes the place of the user's name.

@@ -7,6 +7,7 @@ use std::path::{Path, PathBuf};
 
 use fence_config::failure::Failure;
 use fence_config::paths::{Route, shown};
+use fence_config::trust;
 use nix::unistd::geteuid;
 
 use super::classes::{self, Class};
@@ -44,8 +45,10 @@ impl Plan<'_> {
         gitdir: Option<&Path>,
         hosts: &ssh::Hosts,
     ) -> Result<Vec<u8>, Failure> {
+        // `includeIf "gitdir:~/work/"` is also meant for the repositories below such a workspace.
+        let would_be = self.workspace().map(|it| it.join(".git"));
         let sources = Sources {
-            user: config::load(&config::user_files(), gitdir),
+            user: config::load(&config::user_files(), gitdir.or(would_be.as_deref())),
             repository: gitdir.map_or(Vec::new(), |it| config::load(&config::files_of(it), gitdir)),
             is_checkout: self.workspace().is_some_and(|it| it.join(".git").exists()),
         };
@@ -164,7 +167,8 @@ impl Plan<'_> {
     fn files(&mut self, sources: &Sources) -> Result<Vec<u8>, Failure> {
         // A sandbox that can write a setting could name any file of the user's in it.
         let is_trusted = (config::with_included(config::user_files()).iter())
-            .all(|file| Route::to(file).is_ok_and(|it| !self.could_change(&it)));
+            .map(|file| Route::to(file))
+            .all(|it| it.is_ok_and(|it| !self.could_change(&it) && !trust::was_writable(&it)));
         let usual = config::usual_files();
         let usual = usual.iter().map(|it| (it, true));
         let named = sources.user.iter().map(|it| (it, is_trusted));
@@ -257,10 +261,11 @@ impl Plan<'_> {
         Some(line("core", None, "hookspath", bytes(&place?)))
     }
 
-    /// Whether this sandbox, or an earlier one in this workspace, could decide what is at its end.
+    /// Whether this sandbox, or an earlier one, could decide what is at its end.
     fn could_change(&self, route: &Route) -> bool {
         let in_workspace = |step: &Path| self.workspace().is_some_and(|it| step.starts_with(it));
         (route.steps()).any(|step| in_workspace(step) || self.can_write(step))
+            || trust::planted_link(route).is_some()
     }
 }
 

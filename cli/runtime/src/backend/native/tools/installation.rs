@@ -1,11 +1,12 @@
 //! What is shown of the directory above a `bin`: all of an installation, and little of any other.
 
 use std::os::unix::ffi::OsStrExt;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
+use fence_config::paths::is_program;
 use fence_config::{files, trust};
 
-use super::{Finder, MAX_ENTRIES, is_secret};
+use super::{Finder, MAX_ENTRIES, is_public, is_secret};
 
 /// What any prefix shows. Those in `etc` and `ssl` are certificates, or set up a shell.
 const PARTS: [&str; 11] = [
@@ -59,7 +60,8 @@ impl Finder<'_> {
     /// Whether an installer made all of it, so that it holds nothing of the user's own.
     pub(super) fn is_installation(&self, root: &Path) -> bool {
         let is_unpacked = has_version(root) && root.join("lib").is_dir();
-        (is_release(root) || is_unpacked || SIGNS.iter().any(|it| root.join(it).exists()))
+        let is_sign = |it: &Path| it.exists() && trust::once_writable_around(it).is_none();
+        (is_release(root) || is_unpacked || SIGNS.iter().any(|it| is_sign(&root.join(it))))
             && !root.join(".git").exists()
             && !self.home.is_some_and(|home| home.starts_with(root))
             && trust::once_writable_around(&root.join("bin")).is_none()
@@ -89,7 +91,7 @@ impl Finder<'_> {
             let Ok(found) = path.symlink_metadata() else {
                 continue;
             };
-            let is_private = is_secret(&path, &found) && !fence_config::paths::is_program(&path);
+            let is_private = is_secret(&path, &found) && !is_program(&path);
             if is_dotted(path.file_name()) || is_private || left_out.contains(&path) {
                 continue;
             }
@@ -100,10 +102,22 @@ impl Finder<'_> {
                 (inner.filter(|it| !it.is_symlink())).for_each(|it| self.prefix(&it));
             } else if (left_out.iter()).any(|it| it.starts_with(&path) && it.exists()) {
                 self.entries(root, &path);
-            } else {
-                self.reach_and_show(&path);
+            } else if !self.is_shown(&path) && self.reach_and_show(&path) {
+                self.hide_private(&path);
             }
         }
+    }
+
+    /// The private entries of a public directory, such as `config/master.key`.
+    pub(super) fn hide_private(&mut self, dir: &Path) {
+        if !(dir.symlink_metadata()).is_ok_and(|it| it.is_dir() && is_public(&it)) {
+            return;
+        }
+        let is_private = |path: &PathBuf| {
+            (path.symlink_metadata()).is_ok_and(|it| !is_public(&it)) && !is_program(path)
+        };
+        let entries = files::list(dir, MAX_ENTRIES).into_iter();
+        self.tools.hidden.extend(entries.filter(is_private));
     }
 }
 

@@ -7,7 +7,7 @@ use fence_config::spec::WORKSPACE;
 use fence_config::{files, trust};
 use toml::{Table, Value};
 
-use super::Finder;
+use super::{Finder, MAX_ENTRIES};
 
 /// Not `pyenv.d` or `rbenv.d`: their hooks rewrite the read-only shims after an install, and fail it.
 const SHIM_PARTS: &[&str] = &[
@@ -32,16 +32,23 @@ impl Finder<'_> {
             };
             if (dirs.iter()).any(|dir| *dir == root.join(sign) || is_program(&dir.join(sign))) {
                 (parts.iter()).for_each(|part| _ = self.reach_and_show(&root.join(part)));
-                self.tools.env.insert(variable.into(), root.into());
+                self.tools.env.insert(variable.into(), root.clone().into());
                 if variable == MISE {
-                    self.mise();
+                    self.mise(&root);
                 }
             }
         }
     }
 
     /// mise gets the user's choice of versions, and not the variables beside it, which may be keys.
-    fn mise(&mut self) {
+    fn mise(&mut self, root: &Path) {
+        let tools = files::list(&root.join("installs"), MAX_ENTRIES);
+        for version in tools.iter().flat_map(|it| files::list(it, MAX_ENTRIES)) {
+            let settings = version.join("etc").canonicalize().ok();
+            if let Some(dir) = settings.filter(|it| !version.is_symlink() && self.is_shown(it)) {
+                self.hide_private(&dir);
+            }
+        }
         let usual = || {
             let config = self.named_or_in_home("XDG_CONFIG_HOME", ".config")?;
             Some(config.join("mise/config.toml"))
