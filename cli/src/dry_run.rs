@@ -36,6 +36,10 @@ pub fn describe(spec: &RunSpec) -> Result<String, Failure> {
         ("copy", Vec::from_iter(about_copy(spec))),
         ("policy", vec![spec.policy_summary.clone()]),
         ("mounts", mounts(spec, &layout)),
+        (
+            "devices",
+            layout.devices.iter().map(|it| shown(it)).collect(),
+        ),
         ("variables", vec![variables(spec, &layout)]),
         ("hardening", vec![hardening(spec)]),
     ];
@@ -104,9 +108,14 @@ fn hardening(spec: &RunSpec) -> String {
         Seccomp::Profile(path) => shown(path),
     };
     format!(
-        "no_new_privileges={} seccomp={seccomp} readonly_root={}",
+        "no_new_privileges={} seccomp={seccomp} readonly_root={}{}",
         settings.no_new_privileges(),
-        settings.read_only_root()
+        settings.read_only_root(),
+        if settings.nested() {
+            " nested=true"
+        } else {
+            ""
+        }
     )
 }
 

@@ -129,14 +129,28 @@ fn moving_a_protected_path_from_a_nested_namespace_stops_the_run(world: &World) 
     need_program("bwrap");
     world.write("Agentfile", "redact: [.env]\n");
     world.on_host("git init -q").exits(0);
-    for (dir, name) in [(".git", "hooks"), (".", ".env")] {
+    world.write("vendor/code", "");
+    // The command that ends at once leaves the move for the last look to find.
+    for (dir, name, wait) in [
+        (".git", "hooks", 100),
+        (".", "vendor", 100),
+        (".", ".env", 0),
+    ] {
         world.write(".env", "the secret");
-        let rename = format!("import os; os.rename('{name}', 'moved', src_dir_fd=3, dst_dir_fd=3)");
+        let rename =
+            format!("import os; os.rename('{name}', 'moved{name}', src_dir_fd=3, dst_dir_fd=3)");
         let script = format!(
-            "bwrap --ro-bind /usr /usr --ro-bind /lib /lib --ro-bind-try /lib64 /lib64 python3 -c \"{rename}\" 3<{dir}; cat moved; sleep 100"
+            "bwrap --ro-bind /usr /usr --ro-bind /lib /lib --ro-bind-try /lib64 /lib64 python3 -c \"{rename}\" 3<{dir}; cat moved{name}; sleep {wait}"
         );
+        let mount = match name {
+            "vendor" => "--mount ./vendor:/workspace/vendor:ro",
+            _ => "",
+        };
         let run = world
-            .run("--net none --nested", &["sh", "-c", &script])
+            .run(
+                &format!("--net none --nested {mount}"),
+                &["sh", "-c", &script],
+            )
             .exits(77);
         assert_has(
             &run.stderr,

@@ -174,6 +174,8 @@ fn only_harmless_links_on_the_host_are_followed(world: &World) {
         (".claude/CLAUDE.md", "dotfiles/CLAUDE.md"),
         (".claude/skills/tidy", "dotfiles/tidy"),
         (".claude/skills/home", ""),
+        (".claude/skills/keys", ".ssh"),
+        (".claude/skills/key", ".ssh/id"),
         (".claude/login.md", ".claude/.credentials.json"),
         ("dotfiles/tidy/key", ".ssh/id"),
         ("dotfiles/tidy/loop", "dotfiles/tidy/loop"),
@@ -195,6 +197,7 @@ fn only_harmless_links_on_the_host_are_followed(world: &World) {
     for left in [
         "login.md (it is private",
         "skills/home (it is private",
+        "skills/keys (that link leads to no skill",
         "skills/huge (it is too large",
         "skills/tidy/key (that link leads out",
         "commands/planted.md (a sandbox could have made",

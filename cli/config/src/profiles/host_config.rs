@@ -173,12 +173,13 @@ impl SettingsFile {
     }
 }
 
-/// Tables are merged, and any other value is taken whole.
+/// Tables are merged, and any other value is taken whole. A list is always replaced, since it may
+/// hold the end of an earlier run's key.
 fn add(table: &mut Table, more: Table, replace: bool) {
     for (name, value) in more {
         match (table.get_mut(&name), value) {
             (Some(Value::Object(old)), Value::Object(new)) => add(old, new, replace),
-            (Some(_), _) if !replace => {}
+            (Some(_), value) if !replace && !value.is_array() => {}
             (_, value) => _ = table.insert(name, value),
         }
     }
@@ -194,6 +195,22 @@ fn filled(table: &Table, mark: &str, text: &str) -> Table {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn only_the_end_of_this_runs_key_is_kept() {
+        let all = HostConfig::of("claude-code").unwrap().settings;
+        let file = all.iter().find(|it| !it.key.is_empty()).unwrap();
+        let first_run = FirstRun {
+            cwd: "/workspace".as_ref(),
+            env: &Variables::from_iter([(file.key.clone().into(), "placeholder".into())]),
+            has_login: false,
+        };
+        let own = br#"{"customApiKeyResponses": {"approved": ["real"]}}"#;
+        let text = file.merged(own, &Chosen::default(), &first_run).unwrap();
+        let after: Value = serde_json::from_slice(&text.unwrap()).unwrap();
+        let approved = &after["customApiKeyResponses"]["approved"];
+        assert_eq!(*approved, serde_json::json!(["placeholder"]));
+    }
 
     #[test]
     fn each_list_can_be_read_and_its_template_asks_for_it() {

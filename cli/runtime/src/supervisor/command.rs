@@ -141,9 +141,10 @@ impl Command {
     /// For when the sandbox has ended. Looks at its files once more, and waits until its output
     /// is written.
     pub fn finish(mut self) -> Result<(), Failure> {
+        let moved = self.files.check_moved();
         let warnings = self.files.check(true).unwrap_or_default();
         warnings.iter().for_each(messages::warn);
-        self.job.finish()
+        moved.and(self.job.finish())
     }
 
     /// An error ends the run.

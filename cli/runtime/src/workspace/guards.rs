@@ -133,7 +133,11 @@ impl Guards {
                 "--nested cannot protect {}, which is fence's own and lies in a writable mount\nshare a smaller directory, or share it read-only",
                 shown(&path)
             ))),
-            None => Ok(self.0.keys().filter(in_reach).cloned().collect()),
+            None => {
+                let guarded = self.0.keys().filter(in_reach).cloned();
+                let points = read_only_points(shares).filter(|it| !it.starts_with(state));
+                Ok(Vec::from_iter(BTreeSet::from_iter(guarded.chain(points))))
+            }
         }
     }
 
@@ -160,6 +164,17 @@ impl Guards {
             "keeping {what} takes more than {limit} mounts, {cause}\n{raise}{cure}"
         ))
     }
+}
+
+/// On the host, the mount point of each read-only share that lies in a writable one.
+fn read_only_points(shares: &[Mount]) -> impl Iterator<Item = PathBuf> {
+    let targets = shares.iter().map(|it| it.target.clone()).zip(0..).collect();
+    let point = move |share: &Mount| {
+        let outer = &shares[showing(&targets, share.target.parent()?)?];
+        let rest = share.target.strip_prefix(&outer.target).ok()?;
+        outer.writable.then(|| below(&outer.source, rest))
+    };
+    shares.iter().filter(|it| !it.writable).filter_map(point)
 }
 
 /// Where the rules lie that a run takes as the user's own, by paths with no links in them.

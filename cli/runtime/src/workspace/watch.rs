@@ -81,10 +81,10 @@ impl Watch {
     /// lines for the user; an error stops the run. Only that last call waits for anything.
     pub fn check(&mut self, ended: bool) -> Result<Vec<String>, Failure> {
         let mut reports = Vec::new();
-        let redaction = self.redaction.as_mut();
-        let checked =
-            check_movable(&mut self.movable).map(|()| redaction.map(|it| it.check(ended)));
-        match checked.unwrap_or_else(|failure| Some(Err(failure))) {
+        if !ended {
+            self.check_moved()?;
+        }
+        match self.redaction.as_mut().map(|it| it.check(ended)) {
             None => {}
             Some(Ok(warnings)) => reports = warnings,
             Some(Err(failure)) if ended => {
@@ -116,6 +116,26 @@ impl Watch {
         reports.extend(self.audited.try_iter().take(MAX_QUEUED));
         reports.retain(|line| self.said.len() < MAX_REPORTS && self.said.insert(line.clone()));
         Ok(reports)
+    }
+
+    /// A failure even after the sandbox has ended, since the next run would not protect the new name.
+    pub fn check_moved(&mut self) -> Result<(), Failure> {
+        let moved = (self.movable).extract_if(.., |(path, file)| identity(path) != *file);
+        let line = |(path, _): (PathBuf, _)| {
+            format!(
+                "{} is read-only or hidden, and has been moved, removed or replaced, which --nested makes possible\n",
+                shown(&path)
+            )
+        };
+        let lines: Vec<String> = moved.map(line).collect();
+        if lines.is_empty() {
+            return Ok(());
+        }
+        self.redaction = None;
+        Err(Failure::not_enforced(format_args!(
+            "{}check the workspace before you use it or run fence again: a redacted file is not hidden under a new name",
+            lines[..lines.len().min(MAX_REPORTS)].concat()
+        )))
     }
 
     /// All that still holds is said again at the exit, where it cannot have scrolled away.
@@ -171,19 +191,6 @@ impl PolicyFile {
             path,
         }
     }
-}
-
-fn check_movable(movable: &mut Vec<(PathBuf, Option<(u64, u64)>)>) -> Result<(), Failure> {
-    let moved = movable
-        .iter()
-        .position(|(path, file)| identity(path) != *file);
-    moved.map_or(Ok(()), |index| {
-        Err(Failure::not_enforced(format_args!(
-            "{} is read-only or hidden, and has been moved, removed or replaced, which --nested makes possible; \
-             check it before you use the workspace\nthe command was stopped",
-            shown(&movable.swap_remove(index).0)
-        )))
-    })
 }
 
 fn identity(path: &Path) -> Option<(u64, u64)> {

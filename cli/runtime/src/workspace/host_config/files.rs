@@ -76,6 +76,12 @@ pub fn is_hidden(name: &Path) -> bool {
 impl Finder<'_> {
     pub fn tree(&self, path: &Path) -> Result<Tree, Why> {
         let top = self.follow(path, None)?;
+        // The whole folder of skills may be a stranger's repository too.
+        let is_link_to_skill =
+            path.parent().is_some_and(|it| it.ends_with("skills")) && path.is_symlink();
+        if is_link_to_skill && !top.join("SKILL.md").is_file() {
+            return Err("that link leads to no skill");
+        }
         let mut tree = Tree::default();
         self.walk(&top, top.clone(), PathBuf::new(), &mut tree)?;
         Ok(tree)
