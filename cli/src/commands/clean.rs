@@ -63,8 +63,8 @@ pub fn run(args: Args) -> Result<u8, Failure> {
     report.count(kept::remove_spent(0), "the private copy of", "run");
     report.lines.extend(match PrivateCopy::all().len() {
         0 => None,
-        1 => Some("kept a private copy that is in use or has unapplied work; `fence discard RUN` removes it".to_owned()),
-        count => Some(format!("kept {count} private copies that are in use or have unapplied work; `fence discard RUN` removes one")),
+        1 => Some("kept a private copy that is in use, has unapplied work or is needed for an undo; `fence discard RUN` removes it".to_owned()),
+        count => Some(format!("kept {count} private copies that are in use, have unapplied work or are needed for an undo; `fence discard RUN` removes one")),
     });
     let ended = prune::ended(&state).into_iter();
     let records = ended.filter(|dir| report.remove(dir)).count();

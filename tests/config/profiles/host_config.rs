@@ -174,8 +174,6 @@ fn only_harmless_links_on_the_host_are_followed(world: &World) {
         (".claude/CLAUDE.md", "dotfiles/CLAUDE.md"),
         (".claude/skills/tidy", "dotfiles/tidy"),
         (".claude/skills/home", ""),
-        (".claude/skills/keys", ".ssh"),
-        (".claude/skills/key", ".ssh/id"),
         (".claude/login.md", ".claude/.credentials.json"),
         ("dotfiles/tidy/key", ".ssh/id"),
         ("dotfiles/tidy/loop", "dotfiles/tidy/loop"),
@@ -197,13 +195,20 @@ fn only_harmless_links_on_the_host_are_followed(world: &World) {
     for left in [
         "login.md (it is private",
         "skills/home (it is private",
-        "skills/keys (that link leads to no skill",
         "skills/huge (it is too large",
         "skills/tidy/key (that link leads out",
         "commands/planted.md (a sandbox could have made",
     ] {
         assert_has(&outcome.stderr, left);
     }
+
+    for (link, target) in [("key", ".ssh/id"), ("keys", ".ssh")] {
+        let link = world.home.join(".claude/skills").join(link);
+        symlink(world.home.join(target), link).unwrap();
+    }
+    let outcome = inside(world, "", "grep -R '' ~/.claude");
+    assert_lacks(&outcome.text(), "SECRET");
+    assert_has(&outcome.stderr, "skills/keys (that link leads to no skill");
 }
 
 fn links_in_the_kept_home_and_the_users_own_mount_are_not_written_through(world: &World) {

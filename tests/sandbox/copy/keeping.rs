@@ -77,8 +77,8 @@ fn a_copy_with_work_outlives_pruning_and_clean(world: &World) {
             < 250
     );
     let cleaned = ok(world, "fence clean");
-    assert_has(&cleaned, "kept 3 private copies");
-    // One more is kept for the sake of an undo.
+    // One of them is kept for the sake of an undo.
+    assert_has(&cleaned, "kept 4 private copies");
     assert_eq!(copies(world).len(), 3 + 1);
     ok(
         world,
