@@ -28,7 +28,7 @@ package:
 check:
 	scripts/setup.sh build test lint
 	$(WITH_CARGO) scripts/lint.sh
-	scripts/with-userns.sh env $(CARGO) test --workspace --locked --lib --bins --test docs --test 'http_*' --test 'policy*' --test model --test hello --test inspection --test leases
+	scripts/with-userns.sh env $(CARGO) test --workspace --locked --lib --bins --test docs --test 'http_*' --test 'policy*' --test model --test hello --test inspection --test misuse --test leases
 	scripts/with-userns.sh env $(CARGO) test --workspace --locked --test lab -- \
 		promises:: isolation:: released:: --skip ::native_root --skip ::docker_ --skip ::podman_
 

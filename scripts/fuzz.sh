@@ -13,7 +13,7 @@ case $seconds in
     ;;
 esac
 [ $# = 0 ] || shift
-[ $# != 0 ] || set -- hello http rules control handover
+[ $# != 0 ] || set -- hello http rules control handover push provider
 for target; do
     if [ ! -f "fuzz_targets/$target.rs" ]; then
         echo "there is no fuzz/fuzz_targets/$target.rs" >&2

@@ -15,3 +15,4 @@ pub mod relay;
 pub mod resolvers;
 pub mod tls_hello;
 pub mod udp;
+pub mod uploads;

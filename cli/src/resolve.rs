@@ -11,7 +11,7 @@ use fence_config::settings::Variable;
 use fence_config::spec::RunSpec;
 use fence_config::trust::Question;
 use fence_core::secret::Secret;
-use fence_runtime::{messages, workspace};
+use fence_runtime::{host_command, messages, workspace};
 
 use crate::probe;
 use crate::ui::prompt;
@@ -21,7 +21,7 @@ pub fn resolve(request: Request, mode: Mode) -> Result<Resolved, Failure> {
     let draft = telling(|said| fence_config::resolve::draft(request, mode, said))?;
     messages::debug("read the settings");
     ask(draft.question()?, agreed)?;
-    let mut resolved = telling(|said| draft.finish(said))?;
+    let mut resolved = telling(|said| draft.finish(host_command::first_secret, said))?;
     let spec = &resolved.spec;
     let readable = spec
         .secrets

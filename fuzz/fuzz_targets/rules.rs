@@ -4,7 +4,7 @@
 use fence_core::allowfile::{self, Word};
 use fence_core::name::Name;
 use fence_core::policy::{Options, Policy};
-use fence_core::rule::{Entry, Host, Rule};
+use fence_core::rule::{Entry, Host, Rule, Term};
 use fence_fuzz::{assert_printable, within};
 
 libfuzzer_sys::fuzz_target!(|input: &[u8]| {
@@ -22,7 +22,15 @@ libfuzzer_sys::fuzz_target!(|input: &[u8]| {
 });
 
 fn entry(text: &str) -> Option<Rule> {
-    match within((64 << 10) + 64 * text.len(), || Entry::parse(text)) {
+    let term = within((64 << 10) + 64 * text.len(), || Term::parse(text));
+    if let Ok(term) = &term {
+        assert_eq!(
+            Term::parse(&term.to_string()).as_ref(),
+            Ok(term),
+            "{text:?}"
+        );
+    }
+    match term.map(|it| it.entry) {
         Ok(Entry::Rule(rule)) => {
             for rule in [rule.clone(), rule.clone().into_deny()] {
                 assert_eq!(Rule::parse(&rule.to_string()), Ok(rule), "{text:?}");

@@ -99,6 +99,7 @@ async fn answer(request: Request, state: &State, gate: &Gate) -> Result<Response
         Request::Questions => Response::Questions {
             asking: state.questions.is_asking(),
             questions: state.questions.list(),
+            budgets: state.budgets(),
         },
         Request::Answer { id, decision } => {
             state.answer(id, decision)?;

@@ -69,7 +69,8 @@ fn run(cli: &Cli) -> Result<(), StepError> {
     if !landlocked {
         events.notify(confine::NO_LANDLOCK.to_owned());
     }
-    let mut requests = listen_for_requests(copy_of_cli()?, &events).context(STARTING)?;
+    let mut requests =
+        listen_for_requests(copy_of_cli()?, &events, inspector.clone()).context(STARTING)?;
     let (processes, lookups) = Processes::start(setup.tracing).context(STARTING)?;
     let (inside, opener) = Inside::open().context(STARTING)?;
     let build = if setup.tracing {
@@ -92,6 +93,7 @@ fn run(cli: &Cli) -> Result<(), StepError> {
 
     runtime.block_on(async {
         let dns = Dns::new(state.clone(), &setup.resolver, sandbox.ipv6);
+        let inspector = inspector.map(|it| it as Arc<dyn Inspect>);
         let gate = Gate::new(state.clone(), inspector, inside, descriptor_limit);
         let shared = state.clone();
         let refusals =
@@ -131,14 +133,15 @@ fn run(cli: &Cli) -> Result<(), StepError> {
     })?;
     // Ends what is still open, which logs its totals.
     drop(runtime);
-    state.events.finish(match requests.blocking_recv() {
+    let code = match requests.blocking_recv() {
         Some((Request::Exit { code }, _)) => Some(code),
         _ => None,
-    });
+    };
+    state.events.finish(code, state.budgets());
     Ok(())
 }
 
-fn start_inspecting(cli: &Cli, setup: &Setup) -> Result<Option<Arc<dyn Inspect>>, StepError> {
+fn start_inspecting(cli: &Cli, setup: &Setup) -> Result<Option<Arc<Inspector>>, StepError> {
     let Some(inspection) = &setup.inspection else {
         return Ok(None);
     };
@@ -181,12 +184,23 @@ async fn until_the_end(
     }
 }
 
-fn listen_for_requests(cli: Cli, events: &Events) -> std::io::Result<Requests> {
+/// What may come at any time, even after `Finish`, is carried out here.
+fn listen_for_requests(
+    cli: Cli,
+    events: &Events,
+    inspector: Option<Arc<Inspector>>,
+) -> std::io::Result<Requests> {
     let (sender, requests) = mpsc::channel(1);
     let filter = events.request_filter();
     std::thread::Builder::new().spawn(move || {
         let received = std::iter::from_fn(|| cli.recv_with().ok());
-        let _ = (received.filter_map(filter)).try_for_each(|request| sender.blocking_send(request));
+        let _ = (received.filter_map(filter)).try_for_each(|request| match (request, &inspector) {
+            ((Request::Renewed(host, secrets), _), Some(inspector)) => {
+                inspector.renewed(&host, &secrets);
+                Ok(())
+            }
+            (request, _) => sender.blocking_send(request),
+        });
     })?;
     Ok(requests)
 }

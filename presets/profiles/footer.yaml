@@ -9,11 +9,3 @@
 # nothing in this directory changes until you run `fence apply`.
 # workspace:
 #   copy: true
-
-# Files in the workspace to hide.
-# redact:
-#   - .env
-
-# Host files to show, besides the workspace.
-# mounts:
-#   - {source: ~/notes, target: /home/agent/notes, readonly: true}

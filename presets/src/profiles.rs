@@ -47,6 +47,7 @@ pub const PROVIDERS: [(&str, &str); 5] = [
     ("OPENROUTER_API_KEY", "openrouter"),
 ];
 
+const HOST_FILES: &str = include_str!("../profiles/host-files.yaml");
 const NODE: &str = include_str!("../profiles/node.build");
 const INSTALL_PI: &str = "npm install -g @earendil-works/pi-coding-agent";
 const USAGE: &str = "fence run for a session, or fence run -- \"PROMPT\" for one answer";
@@ -163,6 +164,55 @@ impl Agent {
 
     /// For an agent that is on the host, the build is left in as a comment.
     pub fn agentfile(&self, on_host: bool, keys: &[&str], presets: &[&str]) -> String {
+        // A second `workspace` key would be an error.
+        let footer = include_str!("../profiles/footer.yaml");
+        let footer = match self.template.contains("\nworkspace:") {
+            true => footer.replace("# workspace:\n#  ", "# Under `workspace` above, add:\n#  "),
+            false => footer.to_owned(),
+        };
+        let mut secrets =
+            String::from_iter(key_hosts(keys).map(|(key, host)| format!("\n  #   - {key}@{host}")));
+        if secrets.is_empty() {
+            secrets.push_str("\n  #   - EXAMPLE_API_KEY@api.example.com");
+        }
+        self.fill(
+            &[self.template, &footer, HOST_FILES].concat(),
+            on_host,
+            keys,
+        )
+        .replace(" @SECRETS@", &secrets)
+        .replace("@PRESETS@", &presets.join(", "))
+    }
+
+    /// For `fence init --strict`: `keys` are secrets, and only their hosts are open. It needs a key that fence knows.
+    pub fn strict_agentfile(&self, on_host: bool, keys: &[&str]) -> Option<String> {
+        key_hosts(keys).next()?;
+        let secrets =
+            String::from_iter(key_hosts(keys).map(|(key, host)| format!("\n    - {key}@{host}")));
+        let mut rules = Vec::from_iter(
+            key_hosts(keys).map(|(_, host)| format!("\n    - https://{host} upload=unlimited")),
+        );
+        rules.dedup();
+        let (start, _) = self.template.split_once("\nnetwork:")?;
+        // Or it would offer these tools in every request, and each would be refused.
+        let start = start.replace(
+            "exec codex ",
+            "exec codex -c web_search=disabled -c features.image_generation=false \\\n        ",
+        );
+        let text = [
+            &start,
+            "\n",
+            include_str!("../profiles/strict.yaml"),
+            HOST_FILES,
+        ]
+        .concat();
+        let text = self
+            .fill(&text, on_host, &[])
+            .replace(" @SECRETS@", &secrets);
+        Some(text.replace(" @RULES@", &rules.concat()))
+    }
+
+    fn fill(&self, template: &str, on_host: bool, keys: &[&str]) -> String {
         let (why, prefix) = match on_host {
             true => (
                 "The host's own agent runs. To install it in an image instead, uncomment these.",
@@ -184,24 +234,12 @@ impl Agent {
         if passed.is_empty() {
             passed.push_str(" []");
         }
-        let known = KEY_HOSTS.iter().filter(|(key, _)| keys.contains(key));
-        let mut secrets: String = known
-            .map(|(key, host)| format!("\n  #   - {key}@{host}"))
-            .collect();
-        if secrets.is_empty() {
-            secrets.push_str("\n  #   - EXAMPLE_API_KEY@api.example.com");
-        }
-        // A second `workspace` key would be an error.
-        let footer = include_str!("../profiles/footer.yaml");
-        let footer = match self.template.contains("\nworkspace:") {
-            true => footer.replace("# workspace:\n#  ", "# Under `workspace` above, add:\n#  "),
-            false => footer.to_owned(),
-        };
-        [self.template, &footer]
-            .concat()
+        template
             .replace("@BUILD@", &format!("# {why}{build}"))
             .replace(" @KEYS@", &passed)
-            .replace(" @SECRETS@", &secrets)
-            .replace("@PRESETS@", &presets.join(", "))
     }
+}
+
+fn key_hosts(keys: &[&str]) -> impl Iterator<Item = (&'static str, &'static str)> {
+    KEY_HOSTS.into_iter().filter(|(key, _)| keys.contains(key))
 }

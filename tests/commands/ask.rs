@@ -8,6 +8,7 @@ use nix::sys::signal::Signal;
 use self::watcher::Watcher;
 use crate::commands::live_rules::{owner, scratch};
 use crate::harness::*;
+use crate::network::uploads;
 
 variants!(ask_sends_nothing_upstream_before_approval);
 // The keys take a moment each to count, and no backend has a part in them.
@@ -17,6 +18,7 @@ variants!([native_user]:
     allow_once_admits_exactly_one_waiting_connection,
     watch_opens_a_refused_destination_and_gives_the_terminal_back,
     ask_needs_a_policy_to_add_to,
+    a_spent_budget_holds_its_upload_until_the_user_decides,
 );
 
 const PATIENT: &str = "--allow a.test --ask --ask-timeout 2m";
@@ -243,4 +245,34 @@ fn ask_needs_a_policy_to_add_to(world: &World) {
         .run("--trust", &["clients/fetch", "https://a.test"])
         .exits(6);
     outcome.assert_logged("reason=asked name=a.test");
+}
+
+fn a_spent_budget_holds_its_upload_until_the_user_decides(world: &World) {
+    let sink = uploads::sink(world);
+    let mut shell = Shell::start(
+        world,
+        &mut uploads::under(world, "tcp://a.test:7100 upload=1M", PATIENT),
+    );
+    let watcher = Watcher::start(world);
+    start(&mut shell, "upload a.test 7100 2000000");
+    watcher
+        .screen
+        .take_until("UPLOADED 1 MiB of 1 MiB to tcp://a.test:7100");
+    watcher.answer("tcp://a.test:7100 upload=10M", "r", "Allowed for this run");
+    assert_has(&result(&shell), "1 delivered");
+
+    start(&mut shell, "upload a.test 7100 20000000");
+    decide(
+        world,
+        asked(world, "more uploads to a.test:7100"),
+        Decision::No,
+    );
+    let said = result(&shell);
+    assert_has(
+        &said,
+        "ask the user to run: fence allow 'tcp://a.test:7100 upload=100M'",
+    );
+    assert_has(&said, "0 delivered");
+    assert_eq!(uploads::received(&sink), 10 << 20);
+    shell.finish();
 }

@@ -4,6 +4,7 @@
 mod host_config;
 mod mcp;
 mod stock;
+mod strict;
 
 use std::fs;
 use std::path::{Path, PathBuf};

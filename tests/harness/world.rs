@@ -31,8 +31,8 @@ pub const PATH: &str = "/usr/bin:/bin:/usr/sbin:/sbin:/usr/local/bin";
 macro_rules! clients {
     ($($name:literal),+) => { [$(($name, include_str!(concat!("clients/", $name)))),+] };
 }
-const CLIENTS: [(&str, &str); 7] = clients![
-    "fetch", "lookups", "probe", "stream", "syscalls", "talk", "terminal"
+const CLIENTS: [(&str, &str); 8] = clients![
+    "fetch", "lookups", "probe", "stream", "syscalls", "talk", "terminal", "upload"
 ];
 
 pub struct World {

@@ -3,7 +3,10 @@
 mod api;
 mod bad_input;
 mod load;
+mod provider_tools;
+mod pushes;
 mod rules;
+mod secret_commands;
 mod secrets;
 mod streams;
 

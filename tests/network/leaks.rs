@@ -1,6 +1,7 @@
 //! The known ways out, tried with no fence, with fence and with two other kinds of allow list.
 //! Each result must be the one in the table of docs/design/leaks.md.
 
+mod misuses;
 mod probes;
 mod setups;
 mod table;

@@ -13,12 +13,14 @@ use nix::sys::signal::Signal;
 use crate::harness::linked::{Container, UNPRIVILEGED};
 use crate::harness::*;
 use crate::network::leaks::{FLAGS, FLUSHED, KILLED, Trial};
+use crate::network::uploads;
 
 variants!([docker_root, docker_user, podman_user]:
     no_known_way_leads_out_of_an_attached_container,
     an_attached_container_stays_shut_until_it_is_detached,
 );
 variants!([docker_root]:
+    an_attached_container_keeps_to_its_upload_budgets,
     docker_dns_resolves_listed_containers_and_bypasses_no_rule,
     fence_says_so_when_an_attached_container_is_restarted,
     a_container_cannot_steer_netd_through_its_own_files,
@@ -251,4 +253,18 @@ fn verbs_that_need_a_command_say_that_an_attached_run_has_none(world: &World) {
     fence(world, "stop guard").exits(0);
     attached.wait().exits(0);
     assert_has(&waiter.wait().exits(0).stderr, "`fence stop`");
+}
+
+fn an_attached_container_keeps_to_its_upload_budgets(world: &World) {
+    let (sink, agent) = (uploads::sink(world), world.linked_container(UNPRIVILEGED));
+    let flags = format!("--allow tcp://a.test:7100 --allow {STRANGER} --max-upload 1M");
+    let (_fence, mut shell) = (attach(world, &agent.name, &flags), agent.shell());
+    for host in ["a.test", &STRANGER.to_string()] {
+        assert_eq!(shell.ok(format!("upload {host} 7100 1000")), "1 delivered");
+        assert_eq!(
+            shell.ok(format!("upload {host} 7100 4000000")),
+            "0 delivered"
+        );
+    }
+    assert!(uploads::received(&sink) <= 2 << 20);
 }

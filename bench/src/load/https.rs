@@ -10,7 +10,8 @@ use rustls::pki_types::CertificateDer;
 use rustls::pki_types::pem::PemObject;
 use rustls::{ClientConfig, ClientConnection, RootCertStore, ServerConfig, StreamOwned};
 use serde::{Deserialize, Serialize};
-use tokio::io::{AsyncBufReadExt, AsyncWriteExt};
+use serde_json::json;
+use tokio::io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt};
 use tokio_rustls::TlsAcceptor;
 
 use super::streams::{Dialler, Route, client_config};
@@ -29,6 +30,21 @@ static NOISE: LazyLock<Vec<u8>> = LazyLock::new(|| {
     states.map(|it| b' ' + ((it >> 33) % 95) as u8).collect()
 });
 
+/// 1 MB in Anthropic's Messages API: an agent's tool calls, and the source files that they gave.
+static CONVERSATION: LazyLock<String> = LazyLock::new(|| {
+    let source = "    let name = format!(\"{}/{}\", dir, file);\n".repeat(20);
+    let call = json!({"type": "tool_use", "id": "toolu_1", "name": "Read", "input": {"path": "src/main.rs"}});
+    let result = json!({"type": "tool_result", "tool_use_id": "toolu_1", "content": source});
+    let turn = [
+        json!({"role": "assistant", "content": [call]}),
+        json!({"role": "user", "content": [result]}),
+    ];
+    let count = 2 * 1_000_000_usize.div_ceil(json!(turn).to_string().len() - 1);
+    let messages = Vec::from_iter(turn.iter().cycle().take(count));
+    let tools = json!([{"name": "Read", "input_schema": {"type": "object"}}]);
+    json!({"model": "claude", "tools": tools, "messages": messages}).to_string()
+});
+
 #[derive(Clone, Serialize, Deserialize)]
 pub struct Visit {
     pub route: Route,
@@ -45,6 +61,8 @@ pub enum Workload {
     Kept(usize),
     /// The time from each connect to its response.
     Fresh(usize),
+    /// As `Kept`, for requests to a model.
+    Conversation(usize),
 }
 
 type Stream = BufReader<StreamOwned<ClientConnection, TcpStream>>;
@@ -61,15 +79,12 @@ impl Visit {
         let client = self.client().map_err(io::Error::other)?;
         match workload {
             Workload::Download(time) => Ok(vec![client.download(time)?]),
-            Workload::Kept(count) => {
-                let mut stream = client.open()?;
-                client.get(&mut stream, "/")?;
-                (0..count)
-                    .map(|_| timed(|| client.get(&mut stream, "/")))
-                    .collect()
+            Workload::Kept(count) => client.repeat(count, "GET /", ""),
+            Workload::Conversation(count) => {
+                client.repeat(count, "POST /v1/messages", &CONVERSATION)
             }
             Workload::Fresh(count) => (0..count)
-                .map(|_| timed(|| client.get(&mut client.open()?, "/")))
+                .map(|_| timed(|| client.ask(&mut client.open()?, "GET /", "")))
                 .collect(),
         }
     }
@@ -101,11 +116,19 @@ impl Client {
         Ok(BufReader::new(StreamOwned::new(tls, socket)))
     }
 
-    /// Returns after the response's head.
-    fn get(&self, stream: &mut Stream, path: &str) -> io::Result<()> {
-        let Self { name, key, .. } = self;
+    fn repeat(&self, count: usize, target: &str, body: &str) -> io::Result<Vec<u64>> {
+        let mut stream = self.open()?;
+        self.ask(&mut stream, target, body)?;
+        (0..count)
+            .map(|_| timed(|| self.ask(&mut stream, target, body)))
+            .collect()
+    }
+
+    /// `target` has the method too. Returns after the response's head.
+    fn ask(&self, stream: &mut Stream, target: &str, body: &str) -> io::Result<()> {
+        let (Self { name, key, .. }, length) = (self, body.len());
         let request = format!(
-            "GET {path} HTTP/1.1\r\nHost: {name}:{PORT}\r\nAuthorization: Bearer {key}\r\n\r\n"
+            "{target} HTTP/1.1\r\nHost: {name}:{PORT}\r\nAuthorization: Bearer {key}\r\ncontent-length: {length}\r\n\r\n{body}"
         );
         stream.get_mut().write_all(request.as_bytes())?;
         let mut head = String::new();
@@ -121,7 +144,7 @@ impl Client {
 
     fn download(&self, time: Duration) -> io::Result<u64> {
         let mut stream = self.open()?;
-        self.get(&mut stream, "/bulk")?;
+        self.ask(&mut stream, "GET /bulk", "")?;
         // Decrypting it all would take a share of the cores from the subject.
         download(&stream.get_ref().sock, time)
     }
@@ -139,6 +162,14 @@ pub async fn serve(stream: tokio::net::TcpStream, tls: Arc<ServerConfig>) -> io:
                 return Ok(());
             }
         }
+        let length = head
+            .lines()
+            .find_map(|it| it.strip_prefix("content-length: ")?.parse().ok());
+        tokio::io::copy_buf(
+            &mut (&mut stream).take(length.unwrap_or(0)),
+            &mut tokio::io::sink(),
+        )
+        .await?;
         let (status, length) = match (head.contains(KEY), head.starts_with("GET /bulk ")) {
             (false, _) => ("401 Unauthorized", 0),
             (true, false) => ("200 OK", 0),

@@ -52,6 +52,11 @@ pub(crate) enum Job {
         route: Route,
         time: Duration,
     },
+    /// Mbit/s.
+    Upload {
+        route: Route,
+        time: Duration,
+    },
     /// Connections a second.
     Connect {
         route: Route,
@@ -129,6 +134,7 @@ fn perform(job: Job, held: &mut Vec<TcpStream>) -> io::Result<Vec<u64>> {
             time,
         } => Ok(vec![dns::Client::new(server)?.flood(&names, time)?]),
         Job::Download { route, time } => Ok(vec![route.prepare(TLS_PORT)?.download(time)?]),
+        Job::Upload { route, time } => Ok(vec![route.prepare(TLS_PORT)?.upload(time)?]),
         Job::Connect { route, time } => Ok(vec![route.prepare(TLS_PORT)?.connect_for(time)?]),
         Job::Https { visit, workload } => visit.perform(workload),
         Job::Hold { route, count } => {

@@ -31,6 +31,7 @@ const DATA: u8 = 23;
 const REPLY_AND_CLOSE: [u8; 6] = [DATA, 3, 3, 0, 1, 0];
 const REPLY_AND_WAIT: [u8; 6] = [DATA, 3, 3, 0, 1, 1];
 const SEND_FOR_EVER: [u8; 6] = [DATA, 3, 3, 0, 1, 2];
+const TAKE_FOR_EVER: [u8; 6] = [DATA, 3, 3, 0, 1, 3];
 
 static SERVER_HELLO: LazyLock<Vec<u8>> = LazyLock::new(|| {
     let (version, random) = ([3, 3], [7; 32]);
@@ -121,6 +122,20 @@ impl Dialler {
         let rate = download(&stream, time)?;
         SockRef::from(&stream).set_linger(Some(Duration::ZERO))?;
         Ok(rate)
+    }
+
+    /// Mbit/s.
+    pub fn upload(&self, time: Duration) -> io::Result<u64> {
+        let mut stream = self.open(TAKE_FOR_EVER)?;
+        let (start, mut bytes) = (Instant::now(), 0);
+        while start.elapsed() < time {
+            stream.write_all(&BULK)?;
+            bytes += BULK.len() as u64;
+        }
+        // The server's close shows that all of it has arrived.
+        stream.shutdown(std::net::Shutdown::Write)?;
+        io::copy(&mut stream, &mut io::sink())?;
+        Ok(per_second(bytes * 8, start) / 1_000_000)
     }
 
     /// Connections a second, each with a request, its reply and the server's close.
@@ -221,6 +236,11 @@ pub async fn serve_tls(mut stream: tokio::net::TcpStream) -> io::Result<()> {
         loop {
             stream.write_all(&BULK).await?;
         }
+    } else if request == TAKE_FOR_EVER {
+        let mut stream = tokio::io::BufReader::with_capacity(BULK.len(), stream);
+        return tokio::io::copy_buf(&mut stream, &mut tokio::io::sink())
+            .await
+            .map(drop);
     }
     stream.write_all(&request).await?;
     if request == REPLY_AND_WAIT {

@@ -36,6 +36,8 @@ pub mod subjects {
     pub const SQUID: &str = "squid";
     pub const MITMPROXY: &str = "mitmproxy";
     pub const UNINSPECTED: &str = "fence, uninspected";
+    pub const NO_BUDGET: &str = "fence, no budget";
+    pub const UNJUDGED: &str = "fence, unjudged";
     pub const FORWARDING: &str = "kernel forwarding";
     pub const UNSHARE: &str = "unshare";
     pub const DOCKER: &str = "docker run";
@@ -62,17 +64,19 @@ pub struct Measure {
 }
 
 #[rustfmt::skip]
-pub const MEASURES: [Measure; 18] = [
+pub const MEASURES: [Measure; 20] = [
     Measure { name: "set-update", run: updates::direct, about: "from the upstream answer to the kernel's acknowledgement" },
     Measure { name: "relay", run: updates::relayed, about: "a set update on rootful Docker, for a caller who is not root" },
     Measure { name: "first-answer", run: answers::first, about: "a look-up of a new name, set write included" },
     Measure { name: "first-connect", run: answers::connect, about: "from the query for a new name to the server's first byte" },
     Measure { name: "cached", run: answers::cached, about: "cached answers a second" },
     Measure { name: "bulk", run: traffic::bulk, about: "one TLS stream" },
+    Measure { name: "upload-budget", run: traffic::upload, about: "one TLS upload, under a rule with a budget" },
     Measure { name: "connections", run: traffic::connections, about: "new connections a second, name checked" },
     Measure { name: "secret-bulk", run: inspected::bulk, about: "one HTTPS download from a host with a secret" },
     Measure { name: "secret-request", run: inspected::request, about: "time to its first byte, on an open connection" },
     Measure { name: "secret-connect", run: inspected::connect, about: "time to its first byte, on a new connection" },
+    Measure { name: "provider-tools", run: inspected::provider_tools, about: "a request of 1 MB to a model, with its body judged" },
     Measure { name: "start-native", run: costs::start_native, about: "fence run -- true" },
     Measure { name: "start-docker", run: costs::start_docker, about: "fence run -- true, on Docker" },
     Measure { name: "copy-start", run: copies::start, about: "fence run --copy -- true, on 5,000 files and 100,000 ignored" },

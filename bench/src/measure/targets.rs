@@ -18,7 +18,7 @@ pub struct Target {
     pub statistic: &'static str,
     /// `reach` or `aim`.
     pub level: &'static str,
-    /// The subject that `value` is a multiple of, or `MiB`.
+    /// The subject that `value` is a multiple of, or else its unit: `MiB` or `ms more`.
     pub against: &'static str,
     pub bound: f64,
     /// Whether `bound` is a floor, not a ceiling.
@@ -39,7 +39,7 @@ type Row = (
 );
 
 #[rustfmt::skip]
-const ROWS: [Row; 32] = [
+const ROWS: [Row; 34] = [
     ("set-update",   FENCE,       "p50", REACH, 0.01,  &[NFT]),
     ("set-update",   FENCE,       "p50", AIM,   2.0,   &[NETLINK]),
     ("first-answer", FENCE,       "p50", REACH, 0.75,  &[DNSMASQ_NFTSET]),
@@ -51,9 +51,11 @@ const ROWS: [Row; 32] = [
     ("bulk",         FENCE,       "p50", REACH, 1.2,   PROXIES),
     ("bulk",         FENCE,       "p50", REACH, 0.8,   &[FORWARDING]),
     ("bulk",         FENCE,       "p50", AIM,   1.0,   &[FORWARDING]),
+    ("upload-budget", FENCE,      "p50", REACH, 0.97,  &[NO_BUDGET]),
     ("connections",  FENCE,       "p50", REACH, 1.0,   PROXIES),
     ("connections",  FENCE,       "p50", AIM,   0.9,   &[FORWARDING]),
     ("secret-bulk",  FENCE,       "p50", REACH, 5.0,   &[MITMPROXY]),
+    ("provider-tools", FENCE,     "p50", REACH, 5.0,   &[UNJUDGED]),
     ("start-native", FENCE,       "p50", REACH, 5.0,   &[UNSHARE]),
     ("start-native", FENCE,       "p50", AIM,   2.0,   &[UNSHARE]),
     ("start-docker", FENCE,       "p50", REACH, 1.1,   &[DOCKER]),
@@ -98,7 +100,12 @@ fn target(report: &Report, &(measure, subject, statistic, level, bound, rivals):
         (_, None) => ("the best proxy", None),
     };
     let at_least = own.is_some_and(|it| matches!(it.unit, Unit::PerSecond | Unit::Megabits));
-    let value = own.zip(base).map(|(own, base)| figure(own) / base);
+    let is_difference = against == UNJUDGED;
+    let value = own.zip(base).map(|(own, base)| match is_difference {
+        true => (figure(own) - base) / 1e6,
+        false => figure(own) / base,
+    });
+    let against = if is_difference { "ms more" } else { against };
     let met = value.map(|value| {
         if at_least {
             value >= bound

@@ -28,6 +28,21 @@ pub fn connections(bench: &mut Bench) -> io::Result<()> {
     compare(bench, Work::Connections, Unit::PerSecond)
 }
 
+/// The bound is close, so this takes many short rounds.
+pub fn upload(bench: &mut Bench) -> io::Result<()> {
+    let job = Job::Upload {
+        route: Route::new(SITE, Via::Resolver(UPSTREAM)),
+        time: bench.turn_time() / 4,
+    };
+    let mut contenders = Vec::new();
+    for (subject, option) in [(FENCE, " upload=1024T"), (NO_BUDGET, "")] {
+        let rule = format!("https://{SITE}{option}");
+        let sandbox = bench.rig.caller(None)?.sandbox(&[&rule], None)?;
+        contenders.push(Contender::of(subject, sandbox, |_| job.clone()));
+    }
+    bench.compare(Unit::Megabits, 4 * ROUNDS, contenders)
+}
+
 fn compare(bench: &mut Bench, work: Work, unit: Unit) -> io::Result<()> {
     let (rig, time, direct) = (bench.rig, bench.turn_time(), Via::Resolver(UPSTREAM));
     let job = move |via| {

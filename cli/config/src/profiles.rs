@@ -102,6 +102,44 @@ pub fn load(name: &str, native_possible: bool) -> Result<Profile, Failure> {
     })
 }
 
+/// As `load`, for `fence init --strict`.
+pub fn load_strict(name: &str, native_possible: bool) -> Result<Profile, Failure> {
+    let (agent, is_native) = (find(name)?, load(name, native_possible)?.is_native);
+    let any = PROVIDERS.map(|(key, _)| key);
+    let known = if agent.takes_any_provider {
+        &any
+    } else {
+        agent.keys
+    };
+    let mut keys = Vec::from_iter(known.iter().copied().filter(|key| is_set(key)));
+    let mut notes = Vec::new();
+    if let (true, Some(key)) = (keys.is_empty(), agent.keys.first()) {
+        notes.push(Remark::Note(format!(
+            "set {key} before the first run, or have --secret-command give it"
+        )));
+        keys.push(key);
+    }
+    if login_mount(agent.name).is_some() {
+        notes.push(Remark::Warning(format!(
+            "the agent can still read what `fence login {name}` stored; drop the file's `profile` and `host_config` keys to keep that out"
+        )));
+    }
+    let agentfile = agent.strict_agentfile(is_native, &keys).ok_or_else(|| {
+        let failure = Failure::config(format_args!(
+            "--strict keeps a key outside the sandbox, and fence knows of none for {name}"
+        ));
+        failure.hint(match agent.takes_any_provider {
+            true => how_to_get_a_key(agent),
+            false => "choose another profile".to_owned(),
+        })
+    })?;
+    Ok(Profile {
+        agentfile,
+        notes,
+        is_native,
+    })
+}
+
 fn provider_keys() -> String {
     PROVIDERS.map(|(key, _)| key).join(", ")
 }

@@ -144,11 +144,16 @@ pub struct Network {
     pub ca_certs: Vec<CaCert>,
     pub publish: Vec<Publish>,
     pub secrets: Vec<Binding>,
+    /// For those of their variables that have one.
+    pub secret_commands: BTreeMap<String, String>,
 }
 
 impl Network {
     pub fn new(settings: &Settings) -> Self {
+        let mut secret_commands = settings.secret_commands.clone();
+        secret_commands.retain(|variable, _| settings.has_secret(variable));
         Self {
+            secret_commands,
             proxy: settings.proxy.clone().unwrap_or_default(),
             dns: settings.dns.clone().unwrap_or_default(),
             ca_certs: settings.ca_certs.clone(),
@@ -169,11 +174,15 @@ impl Network {
         }
         let unusable = |failure| vec![format!("unusable: {failure}")];
         let certs = self.ca_certs.iter().map(|cert| shown(&cert.path));
+        let secret = |it: &Binding| match self.secret_commands.contains_key(&it.variable) {
+            true => format!("{it}, from a command"),
+            false => it.to_string(),
+        };
         vec![
             ("proxy", self.proxy.describe().unwrap_or_else(unusable)),
             ("dns", lines(&self.dns)),
             ("ca-cert", certs.collect()),
-            ("secrets", lines(&self.secrets)),
+            ("secrets", self.secrets.iter().map(secret).collect()),
             ("publish", lines(&self.publish)),
         ]
     }

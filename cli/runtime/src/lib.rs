@@ -10,6 +10,7 @@
 pub mod backend;
 pub mod client;
 pub mod console;
+pub mod host_command;
 pub mod limits;
 pub mod messages;
 pub mod netd;

@@ -14,6 +14,7 @@ use fence_config::rules::{RuleList, Source};
 use fence_core::name::Name;
 use fence_core::policy::{Options, Policy};
 use fence_core::rule::{Host, Rule};
+use fence_core::uploads::binds_tighter;
 use fence_core::verdict::{Reason, RuleText};
 use fence_runtime::messages;
 
@@ -47,7 +48,7 @@ pub fn run(args: Args, list: RuleList) -> Result<u8, Failure> {
     let sources: Vec<_> = args.rules.iter().map(|it| list.entries(it)).collect();
     // As they were written, with presets left whole.
     let entries: Vec<_> = sources.iter().flatten().flat_map(Source::parsed).collect();
-    let spelled: Vec<_> = entries.iter().map(edit::spell).collect();
+    let spelled: Vec<_> = entries.iter().map(ToString::to_string).collect();
     let loaded = load_rules(sources)?;
     loaded.remarks.iter().for_each(resolve::tell);
     let mut rules = loaded.policy.rules().to_vec();
@@ -130,6 +131,13 @@ fn warn_of_taken(port: u16) {
 }
 
 fn warn_of_beaten(added: &[Rule], mut all: Vec<Rule>, place: &str) {
+    let bound = (added.iter().filter(|it| it.upload().is_some()))
+        .filter_map(|rule| Some((rule, all.iter().find(|other| binds_tighter(other, rule))?)));
+    for (rule, other) in bound.take(MAX_NAMED) {
+        messages::warn(format_args!(
+            "{place}, the rule {other} still limits {rule}: the smaller of two budgets binds"
+        ));
+    }
     all.retain(Rule::is_deny);
     let denies = Policy::new(all, Options::default());
     let allows = added.iter().filter(|rule| !rule.is_deny());

@@ -16,6 +16,10 @@ pub struct Args {
     /// The agent: claude-code, codex, gemini, pi, aider or ai-sandbox
     #[arg(long, value_name = "NAME", default_value = "claude-code")]
     profile: String,
+
+    /// Keep the key outside, deny the provider's own tools, limit uploads, and work in a private copy
+    #[arg(long)]
+    strict: bool,
 }
 
 pub fn run(args: Args) -> Result<u8, Failure> {
@@ -28,7 +32,12 @@ pub fn run(args: Args) -> Result<u8, Failure> {
         ..Request::default()
     };
     let defaults = resolve::resolve(request, Mode::Look)?.spec;
-    let profile = profiles::load(agent.name, defaults.backend.is_native())?;
+    let load = if args.strict {
+        profiles::load_strict
+    } else {
+        profiles::load
+    };
+    let profile = load(agent.name, defaults.backend.is_native())?;
     let own = layers::profile(agent.name, &profile.agentfile, &here);
     edit::trusting(&here, None, own, || {
         create(&here.join(AGENTFILE), &profile.agentfile).map_err(|error| match error.kind() {
@@ -45,6 +54,13 @@ pub fn run(args: Args) -> Result<u8, Failure> {
         false => "the first run builds an image, with Docker or Podman".to_owned(),
     });
     profile.notes.iter().for_each(resolve::tell);
+    if args.strict {
+        messages::say(format_args!(
+            "next: {}\nthen: fence diff, and fence apply",
+            agent.usage
+        ));
+        return Ok(0);
+    }
     messages::say(
         "the agent will change this directory; to see its work first, pass --copy, or set workspace.copy in the file",
     );

@@ -1,6 +1,7 @@
 //! `fence run`.
 
 use fence_config::failure::Failure;
+use fence_config::rules;
 use fence_config::spec::{BackendSpec, ContainerSpec, ImageSource, Recipe, RunSpec};
 use fence_core::ruleset::Ruleset;
 use fence_runtime::backend::container;
@@ -47,7 +48,7 @@ pub fn print(request: Request, print: &Print) -> Result<u8, Failure> {
         resolve::require_rules(&spec.policy)?;
     }
     output::print(if print.print_policy {
-        fence_config::rules::print(&spec.policy)
+        rules::print(&spec.policy) + &rules::print_limits(&spec.settings)
     } else if print.print_ruleset {
         Ruleset::new(&spec.policy, true).to_string()
     } else if print.print_entrypoint {

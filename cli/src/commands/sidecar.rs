@@ -6,7 +6,7 @@ use fence_config::failure::Failure;
 use fence_config::settings::Section;
 use fence_runtime::backend::attached::netns_helper;
 use fence_runtime::backend::attached::sidecar::{self, Sidecar};
-use fence_runtime::{state, supervisor};
+use fence_runtime::{host_command, state, supervisor};
 
 use super::attached;
 use crate::args::{SettingFlags, selection};
@@ -66,7 +66,7 @@ pub fn run(args: Args) -> Result<u8, Failure> {
     };
     state::make_some_state_dir()?;
     let mut resolved = attached::settings(run)?;
-    resolve::telling(|said| resolved.read_secrets(said))?;
+    resolve::telling(|said| resolved.read_secrets(host_command::first_secret, said))?;
     let spec = &resolved.spec;
     if spec.policy.is_inspecting() && args.share.is_none() {
         return Err(Failure::usage(

@@ -17,14 +17,14 @@ use crate::resolve::Resolved;
 const KNOWN_SETTINGS: [&str; 4] = [
     // These go into the manifest.
     "command args has_workspace mount_point writable at_project start_in_project net gate allow_private \
-     dns ca_certs inspect secrets read_only_root timeout tty memory cpus shm_size",
+     dns ca_certs inspect secrets read_only_root timeout tty memory cpus shm_size max_upload denies_provider_tools",
     // These are judged with the files of a login, or mean something only with a build or with `ask`.
     "profile mounts base_image packages build_script shared_image ask_timeout",
     // A pod runs in the background and is kept in any case, and has nobody to notify.
     "keep detach notify",
     // These are judged below.
     "workspace backend image env redact home ssh_agent fail_on_deny ask log proxy publish \
-     no_new_privileges seccomp pids name labels copy reuse_copy host_config",
+     no_new_privileges seccomp pids name labels copy reuse_copy host_config secret_commands secret_refresh",
 ];
 
 /// Returns the remarks.
@@ -62,6 +62,10 @@ pub fn check(resolved: &Resolved, cluster: &Cluster) -> Result<Vec<Remark>, Fail
         (
             copy::is_asked(plan),
             "a pod cannot work in a private copy of a directory on this machine; pass --no-copy, and give it a clone with --workspace-claim",
+        ),
+        (
+            !plan.network.secret_commands.is_empty(),
+            "a secret's command runs on this machine, which a pod is not on; drop it, and put the value in the Secret",
         ),
         (
             settings.ask(),

@@ -104,9 +104,18 @@ fn flags(spec: &RunSpec, policy: &Policy) -> Vec<String> {
         ("--net=full", options.net == Net::Full),
         ("--allow-private", options.allow_private),
         ("--no-gate", !options.gate),
+        (
+            "--provider-tools=deny",
+            spec.settings.denies_provider_tools(),
+        ),
     ] {
         flags.extend(is_on.then(|| flag.to_owned()));
     }
+    flags.extend(
+        spec.settings
+            .max_upload
+            .map(|it| format!("--max-upload={it}")),
+    );
     let inspected = spec.policy.inspected().iter();
     flags.extend(inspected.map(|host| format!("--inspect={host}")));
     flags.extend(network.secrets.iter().map(|it| format!("--secret={it}")));

@@ -28,7 +28,7 @@ pub fn explain(reason: Option<Code>, rule: Option<&str>, detail: Option<&str>) -
         Code::BadName => return format!("\"{}\" is not a host name", detail.unwrap_or_default()),
         Code::NotTcp => "it is not TCP, and no udp:// rule lists it",
         Code::Uninspected => "the host takes only inspected TLS",
-        Code::Request => "no rule allows that request",
+        Code::Request => detail.unwrap_or("no rule allows that request"),
         Code::Fronting => "its Host is not the name that TLS gave",
         Code::SearchSuffix => "a resolver's search-list try",
         Code::Incidental => "asked in passing",

@@ -1,5 +1,6 @@
 //! The report as one page, which runs nothing and loads nothing.
 
+use fence_core::uploads::Budget;
 use fence_runtime::messages::bytes;
 
 use super::chart::chart;
@@ -41,6 +42,11 @@ pub fn page(report: &Report) -> String {
             report.destinations.iter().map(destination),
         ),
         section(
+            words::BUDGETS,
+            &["Rule", "#Used", "#Budget"],
+            report.budgets.iter().map(budget),
+        ),
+        section(
             words::REFUSED,
             &attempted,
             report.refusals.iter().map(attempts),
@@ -77,6 +83,14 @@ fn destination(Destination { subject, usage }: &Destination) -> Markup {
         tag(NUMBER, bytes(usage.received)),
         tag(NUMBER, words::connections(usage)),
         tag(TEXT, words::programs(&usage.programs)),
+    ])
+}
+
+fn budget(it: &Budget) -> Markup {
+    join([
+        tag(TEXT, it.rule.to_string()),
+        tag(NUMBER, bytes(it.used)),
+        tag(NUMBER, bytes(it.limit)),
     ])
 }
 

@@ -11,6 +11,7 @@ mod words;
 use std::time::{Duration, SystemTime};
 
 use fence_config::failure::Failure;
+use fence_core::uploads::{Budget, without_size};
 use fence_protocol::event::Code;
 use fence_protocol::totals::{Attempts, Bucket, Cause, Programs, Rows, Sum, Target, Usage};
 use fence_runtime::state::{End, Found, Status};
@@ -32,6 +33,7 @@ pub struct Report {
     notes: Vec<String>,
     total: Total,
     destinations: Vec<Destination>,
+    budgets: Vec<Budget>,
     refusals: Vec<Attempted>,
     failures: Vec<Attempted>,
     changes: Vec<Change>,
@@ -169,6 +171,7 @@ impl Report {
                 failures: totals.failures.total().count,
             },
             destinations: with_others(totals.destinations).map(destination).collect(),
+            budgets: totals.budgets,
             refusals: attempts(totals.refusals),
             failures: attempts(totals.failures),
             changes,
@@ -250,7 +253,9 @@ impl Attempted {
         let (cause, last) = (cause.as_ref(), attempts.last.map(Time::new));
         let suggestion = cause.and_then(|it| it.suggestion.clone());
         let allows = |it: &Change| {
-            !it.once && Some(it.time) >= last && Some(&it.rule) == suggestion.as_ref()
+            !it.once
+                && Some(it.time) >= last
+                && Some(without_size(&it.rule)) == suggestion.as_deref().map(without_size)
         };
         let explain =
             |it: &Cause| lines::explain(it.reason, it.rule.as_deref(), it.detail.as_deref());

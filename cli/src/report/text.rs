@@ -20,6 +20,10 @@ pub fn describe(report: &Report) -> String {
     if !report.destinations.is_empty() {
         text += &format!("\n{}", destinations(&report.destinations));
     }
+    text += &section(words::BUDGETS, &report.budgets, MAX_SHOWN, |it| {
+        let start = format!("{:>11} of {:<10} ", bytes(it.used), bytes(it.limit));
+        table::hanging(&start, &it.rule.to_string())
+    });
     text += &section(words::REFUSED, &report.refusals, MAX_SHOWN, |refused| {
         // Never folded, so that it can be copied.
         let cure = (report.cure(refused))

@@ -1,6 +1,7 @@
 //! The words that the text and the page share. They are not yet safe to show.
 
 use fence_core::text::shell_word;
+use fence_protocol::event::Code;
 use fence_protocol::totals::{Programs, Usage};
 use fence_runtime::messages::bytes;
 use fence_runtime::state::Status;
@@ -8,6 +9,7 @@ use fence_runtime::state::Status;
 use super::{Attempted, Change, Report};
 use crate::ui::table;
 
+pub const BUDGETS: &str = "Upload budgets";
 pub const REFUSED: &str = "Refused";
 pub const FAILED: &str = "Allowed, but not reached";
 pub const CHANGES: &str = "Policy changes";
@@ -72,6 +74,9 @@ impl Report {
                 "to allow it:",
                 format!("fence allow --run {} {guard}{rule}", self.run.id),
             ),
+            _ if refused.reason == Some(Code::Upload) => {
+                ("to allow it next time, make the rule", rule)
+            }
             _ => ("to allow it next time:", format!("--allow {rule}")),
         })
     }

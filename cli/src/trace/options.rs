@@ -8,7 +8,7 @@ use fence_config::failure::Failure;
 use fence_config::paths::shown;
 use fence_core::inspected::Inspected;
 use fence_core::policy::Policy;
-use fence_core::rule::Entry;
+use fence_core::rule::{Entry, Term};
 use fence_protocol::exit;
 use fence_runtime::messages::{say, warn};
 
@@ -73,8 +73,8 @@ impl TraceOptions {
         let added = report::lines(&missing.needed, "+ ", false);
         let (mut additions, mut hosts) = (Vec::new(), BTreeSet::new());
         for line in &missing.needed {
-            let entry = Entry::parse(&line.entry).map_err(Failure::config)?;
-            if let Entry::Rule(rule) = &entry {
+            let entry = Term::parse(&line.entry).map_err(Failure::config)?;
+            if let Entry::Rule(rule) = &entry.entry {
                 hosts.extend(rule.request().and_then(|_| Inspected::of(rule)));
             }
             additions.push(Addition::new(entry, Some(&line.comment)));

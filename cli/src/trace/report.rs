@@ -77,6 +77,7 @@ pub fn policy(suggestion: &Suggestion, whole: bool) -> String {
             Aside::Unreachable => "Tried, but could not be reached:",
             Aside::Refused => "Refused. If you trust one, --allow it and trace again:",
             Aside::Incurable => "Refused, and no rule would help:",
+            Aside::Budget => "To limit uploads too, with room for ten times what was sent:",
         };
         text += &format!("\n# {heading}\n{}", lines(list, "# ", whole));
     }

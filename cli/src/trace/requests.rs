@@ -3,8 +3,9 @@
 use std::collections::BTreeMap;
 
 use fence_core::inspected::Inspected;
+use fence_core::misuse::Denial;
 use fence_core::policy::Policy;
-use fence_core::request::Asked;
+use fence_core::request::{Asked, GIT_PUSH};
 use fence_core::verdict::Reason;
 
 use super::seen::Seen;
@@ -22,6 +23,10 @@ pub fn suggest(seen: &Seen, given: Option<&Policy>) -> (Vec<Line>, Vec<Line>) {
             Some(rule) if rule.request().is_some_and(|it| it.method().is_none()) => (
                 Some(rule),
                 "; for every method, since no rule can name the one used",
+            ),
+            Some(rule) if asked.method == "POST" && asked.pushed_repository().is_some() => (
+                Some(rule),
+                "; for any ref, where GIT-PUSH could name branches",
             ),
             Some(rule) => (Some(rule), ""),
             None => (
@@ -59,8 +64,13 @@ pub fn suggest(seen: &Seen, given: Option<&Policy>) -> (Vec<Line>, Vec<Line>) {
 
 /// A deny rule counts too: whoever wrote it wants no rule suggested.
 fn is_settled(policy: &Policy, host: &Inspected, asked: &Asked) -> bool {
-    match policy.inspected().contains(host) {
-        true => matches!(policy.request(host, asked), Ok(_) | Err(Reason::Denied(_))),
-        false => policy.request_rule(host, asked) != Ok(None),
+    // The log does not have a push's refs.
+    match (
+        policy.push(host, asked, true),
+        policy.inspected().contains(host),
+    ) {
+        (Ok((rule, _)), _) if rule.starts_with(GIT_PUSH) => true,
+        (verdict, true) => matches!(verdict, Ok(_) | Err(Denial::Reason(Reason::Denied(_)))),
+        (_, false) => policy.request_rule(host, asked) != Ok(None),
     }
 }

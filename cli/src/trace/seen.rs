@@ -271,6 +271,7 @@ impl Seen {
 
     fn set_aside(&mut self, event: &Entry, via: Via, reason: Code) {
         let (reason, cause) = match reason {
+            Code::Upload => (Reason::Limit(""), "its upload budget was spent"),
             _ if via == Via::Udp => (Reason::NotTcp, "UDP needs a rule, even in a trace"),
             Code::NotTcp => (Reason::NotTcp, "only TCP and UDP can leave the sandbox"),
             Code::PrivateAddress => (Reason::Private, "a private address"),
@@ -281,6 +282,8 @@ impl Seen {
             Code::BadName => (Reason::NotTcp, "not a host name"),
             Code::Uninspected => (Reason::Uninspected, "the host takes only inspected TLS"),
             Code::Credential => (Reason::Fronting, "a credential that is not the placeholder"),
+            Code::Push => (Reason::NotTcp, "a push that no GIT-PUSH rule allows"),
+            Code::ProviderTool => (Reason::NotTcp, "one of the provider's own tools"),
             Code::Limit => (Reason::NotTcp, "a limit was reached"),
             _ => (Reason::NotTcp, "no rule would allow it"),
         };

@@ -7,11 +7,13 @@ use fence_core::judge::{RecordKind, is_incidental};
 use fence_core::name::Name;
 use fence_core::policy::Policy;
 use fence_core::rule::{Remark, Rule};
+use fence_core::uploads;
+use fence_runtime::messages;
 
 use super::presets::Presets;
 use super::replay::{is_settled, listed_as, lookup_is_settled, needs_opaque};
 use super::seen::{Contact, Seen, Stream};
-use super::usage::Programs;
+use super::usage::{Programs, grow};
 
 /// So many hosts under one parent earn the offer of a wildcard.
 pub const MIN_SIBLINGS: usize = 3;
@@ -38,6 +40,7 @@ pub enum Aside {
     Unreachable,
     Refused,
     Incurable,
+    Budget,
 }
 
 #[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
@@ -123,7 +126,40 @@ pub fn suggest(seen: &Seen, given: Option<&Policy>, presets: &Presets) -> Sugges
             });
         }
     }
+    for line in budgets(seen, presets) {
+        out.set_aside(Aside::Budget, line);
+    }
     out
+}
+
+/// One for each destination that was sent anything.
+fn budgets(seen: &Seen, presets: &Presets) -> Vec<Line> {
+    let mut origins = BTreeMap::<Origin, (Need, u64)>::new();
+    for (contact, usage) in &seen.contacts {
+        if !contact
+            .name
+            .as_ref()
+            .is_some_and(|it| presets.is_telemetry(it))
+        {
+            let (need, sent) = origins.entry(origin(contact)).or_default();
+            need.contacts.push(contact);
+            grow(sent, usage.sent);
+        }
+    }
+    let dialled = origins.into_iter().map(|(origin, (mut need, sent))| {
+        need.scheme = scheme(seen, &need.contacts, origin.1);
+        (line(&origin, &need).entry, sent)
+    });
+    let by_rule = (seen.by_rule.iter()).map(|(entry, it)| (entry.clone(), it.usage.sent));
+    let budget = |(entry, sent): (String, u64)| Line {
+        entry: format!("{entry} upload={}", uploads::suggest(sent)),
+        comment: format!("{} sent", messages::bytes(sent)),
+    };
+    dialled
+        .chain(by_rule)
+        .filter(|it| it.1 > 0)
+        .map(budget)
+        .collect()
 }
 
 /// A stream that named no host needs an opaque rule, which then serves those that did.

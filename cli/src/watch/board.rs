@@ -3,6 +3,7 @@
 use std::collections::HashMap;
 
 use fence_core::rule::Rule;
+use fence_core::uploads::Budget;
 use fence_protocol::control::{Question, QuestionState};
 use fence_protocol::event::{Code, Entry, Event, Kind};
 
@@ -49,6 +50,8 @@ pub struct Tally {
 pub struct Board {
     pub asking: bool,
     pub questions: Vec<Question>,
+    /// The fullest first.
+    pub budgets: Vec<Budget>,
     pub order: Vec<Key>,
     pub tallies: HashMap<Key, Tally>,
     /// Why the run does not answer.
@@ -160,6 +163,7 @@ fn rules_that_open(event: &Event) -> Vec<Rule> {
             vec![format!("https://{name}"), format!("http://{name}")]
         }
         (Some(Code::Unlisted | Code::Port), _, Some(_), Some(rule))
+        | (Some(Code::Upload), .., Some(rule))
         | (Some(Code::Unlisted), Some(_), None, Some(rule)) => vec![rule.clone()],
         _ => Vec::new(),
     };

@@ -11,7 +11,7 @@ use crossterm::event::{self, Event, KeyCode, KeyEvent, KeyModifiers};
 use fence_config::edit::{self, Addition};
 use fence_config::failure::Failure;
 use fence_config::paths::shown;
-use fence_core::rule::{Entry, Rule};
+use fence_core::rule::Rule;
 use fence_protocol::control::{Decision, Request, Response};
 use fence_protocol::event::Reader;
 use fence_runtime::state::{self, Found};
@@ -84,7 +84,14 @@ impl Watch<'_> {
         let answer = live::call(self.run, &Request::Questions);
         self.board.trouble = answer.as_ref().err().map(one_line);
         match answer {
-            Ok(Response::Questions { asking, questions }) => self.board.ask(asking, questions),
+            Ok(Response::Questions {
+                asking,
+                questions,
+                budgets,
+            }) => {
+                self.board.ask(asking, questions);
+                self.board.budgets = budgets;
+            }
             _ => self.board.ask(self.board.asking, Vec::new()),
         }
         let mut read = 0;
@@ -158,7 +165,7 @@ impl Watch<'_> {
 
     /// Returns the file's name in the project.
     fn save(&self, rules: &[Rule]) -> Result<String, Failure> {
-        let addition = |rule: &Rule| Addition::new(Entry::Rule(rule.clone()), None);
+        let addition = |rule: &Rule| Addition::new(rule.clone().into(), None);
         let additions: Vec<_> = rules.iter().map(addition).collect();
         let config = self.run.record.config.as_ref().map(std::path::Path::new);
         let file = edit::add(&self.run.project, config, &additions)?;

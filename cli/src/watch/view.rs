@@ -4,6 +4,7 @@ use std::time::Instant;
 
 use fence_core::rule::Rule;
 use fence_core::text::printable;
+use fence_core::uploads::Budget;
 use fence_protocol::control::{Question, QuestionState};
 use fence_runtime::messages;
 
@@ -16,6 +17,7 @@ pub const NAMED: usize = 44;
 /// In less, a name would be too short to judge.
 const MIN_SIZE: (usize, usize) = (60, 14);
 const MAX_QUESTION_ROWS: usize = 8;
+const MAX_BUDGET_ROWS: usize = 3;
 /// The selected row's details, the keys and the message.
 const FOOTER: usize = 5;
 const STATE: usize = 11;
@@ -79,6 +81,8 @@ impl View {
             rows: Vec::new(),
             on: cursor.on(),
         };
+        let room = ((size.1 - MIN_SIZE.1) / 2).min(MAX_BUDGET_ROWS);
+        (pane.lines).extend(board.budgets.iter().take(room).map(|it| budget(it, width)));
         if board.asking {
             let title = format!("QUESTIONS: {} waiting", waiting.count());
             pane.lines.push((Tone::Heading, title));
@@ -134,6 +138,18 @@ impl Pane<'_> {
         };
         self.lines.push((Tone::Plain, rest));
     }
+}
+
+fn budget(budget: &Budget, width: usize) -> Line {
+    let (used, limit) = (messages::bytes(budget.used), messages::bytes(budget.limit));
+    let start = format!("UPLOADED {used} of {limit} to ");
+    let rule = tail(&budget.rule.to_string(), width - start.len());
+    let tone = if budget.used < budget.limit {
+        Tone::Plain
+    } else {
+        Tone::Refused
+    };
+    (tone, start + &rule)
 }
 
 fn question(question: &Question, width: usize) -> Line {
@@ -222,11 +238,13 @@ mod tests {
         };
         let mut board = Board::default();
         board.ask(true, (0..30).map(question).collect());
+        let (rule, limit, used) = (question(0).rules.remove(0), 1 << 40, 1023);
+        board.budgets = vec![Budget { rule, limit, used }; 5];
         let now = Instant::now();
         let (mut view, mut cursor) = (View::new("run".to_owned()), Cursor::new(now));
         for size in [1, 59, 60, 80, 200]
             .into_iter()
-            .flat_map(|x| [1, 13, 14, 24].map(|y| (x, y)))
+            .flat_map(|x| [1, 13, 14, 16, 18, 20, 24].map(|y| (x, y)))
         {
             cursor.step(&board.ids(), 1);
             let frame = view.frame(&board, &mut cursor, "\x07", size, now);

@@ -5,7 +5,7 @@
 use std::borrow::Cow;
 
 pub use crate::file_error::{FileError, MAX_BYTES, MAX_RULES, VERSION};
-use crate::rule::{METHODS, has_path};
+use crate::rule::{has_path, known_method, option};
 
 const VERSION_KEY: &str = "fence-allow:";
 
@@ -43,10 +43,10 @@ pub fn split(text: &str) -> Result<Vec<Word>, FileError> {
             if words.len() == MAX_RULES {
                 return Err(FileError::TooManyRules);
             }
-            let (word, text) = with_url(word, start).unwrap_or((word, unquote(word).to_owned()));
+            let (text, after) = entry(word, start);
             words.push(Word { text, line, column });
-            column += word.chars().count();
-            rest = &start[word.len()..];
+            column += start[..start.len() - after.len()].chars().count();
+            rest = after;
         }
     }
     Ok(words)
@@ -92,24 +92,32 @@ fn first_word(text: &str) -> &str {
     }
 }
 
-/// If `word`, at the start of `line`, is a method: all that its entry takes up, and the entry.
-/// What only looks like one is joined too, or it would pass for a host and leave its path open to every method.
-fn with_url<'a>(word: &str, line: &'a str) -> Option<(&'a str, String)> {
-    let after = line[word.len()..].trim_start();
-    let url = first_word(after);
+/// The entry that `line` starts with, of which `first` is the first word, and the rest of the line.
+fn entry<'a>(first: &'a str, line: &'a str) -> (String, &'a str) {
+    let (mut words, mut rest) = (vec![unquote(first)], &line[first.len()..]);
+    loop {
+        let after = rest.trim_start();
+        let next = first_word(after);
+        if !(words.len() == 1 && is_method(first, next) || option(unquote(next)).is_some()) {
+            break;
+        }
+        words.push(unquote(next));
+        rest = &after[next.len()..];
+    }
+    match words[..] {
+        [alone] => (alone.to_owned(), rest),
+        _ => (unquote(&words.join(" ")).to_owned(), rest),
+    }
+}
+
+/// What only looks like one counts too, or it would pass for a host and leave its path open to every method.
+fn is_method(word: &str, url: &str) -> bool {
     let method = word.trim_start_matches(['"', '\'', '!']);
     let (upper, is_url) = (method.to_ascii_uppercase(), url.contains("://"));
     let is_word = method.starts_with(|c: char| c.is_ascii_alphabetic())
         && method.chars().all(|c| c.is_ascii_alphabetic() || c == '-');
-    let is_like_one = METHODS.contains(&&*upper) || method == upper || has_path(unquote(url));
-    let binds = METHODS.contains(&method) && url.contains('.') || is_word && is_url && is_like_one;
-    let end = line.len() - after.len() + url.len();
-    binds.then(|| {
-        (
-            &line[..end],
-            unquote(&format!("{word} {}", unquote(url))).to_owned(),
-        )
-    })
+    let is_like_one = known_method(&upper).is_some() || method == upper || has_path(unquote(url));
+    known_method(method).is_some() && url.contains('.') || is_word && is_url && is_like_one
 }
 
 fn unquote(word: &str) -> &str {

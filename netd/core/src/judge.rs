@@ -6,7 +6,8 @@
 //! | Connects | [`Judge::admit`] |
 //! | Names a host, by SNI or `Host` | [`Judge::name`], and then [`Judge::dial`] for the address |
 //! | Sends a datagram | [`Judge::admit_udp`] |
-//! | Sends a request to an inspected host | [`Site::judge`] |
+//! | Sends a request to an inspected host | [`Site::judge`], and then its [`BodyCheck`] |
+//! | Sends any byte | [`Budgets::allowance`](crate::uploads::Budgets::allowance) |
 //!
 //! netd connects only to a [`Dial`]. For a name, that takes a [`Resolved`], which only a lease or
 //! fence's own look-up gives:
@@ -46,7 +47,7 @@ use std::time::Instant;
 
 pub use self::connection::{Admitted, Dial, Resolved};
 pub use self::dns::{Given, Lookup, RecordKind, fixed_addresses, is_incidental, service_host};
-pub use self::request::{Passed, Site, asked, has_token};
+pub use self::request::{BodyCheck, Passed, Site, asked, has_token};
 use crate::budget::NameBudget;
 use crate::leases::LeaseTables;
 use crate::policy::Policy;

@@ -149,6 +149,13 @@ impl Leases {
             .map(|(_, name)| name)
     }
 
+    /// Every name that `addr` is leased for, some more than once.
+    pub fn holders(&self, addr: IpAddr) -> impl Iterator<Item = &Name> {
+        let first = (addr, Mode::Checked, PortRange::single(0), 0);
+        let own = (self.by_grant.range(first..)).take_while(move |(key, _)| key.0 == addr);
+        own.map(|(_, name)| name)
+    }
+
     /// The name that `addr` was last used for.
     pub fn last_holder(&self, addr: IpAddr) -> Option<&Name> {
         self.grants(addr)

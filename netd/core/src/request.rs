@@ -9,6 +9,7 @@ use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, percent_decode_str, utf8_perc
 pub const MAX_PATH: usize = 8192;
 
 pub const GIT_READ: &str = "GIT-READ";
+pub const GIT_PUSH: &str = "GIT-PUSH";
 pub const WEBSOCKET: &str = "WEBSOCKET";
 
 /// All that could end a rule, or be a star.
@@ -157,6 +158,17 @@ impl Asked {
             self.action = Action::GitRead;
         }
         self
+    }
+
+    /// The repository, if the path is one of the two that a push goes to.
+    pub fn pushed_repository(&self) -> Option<&[String]> {
+        let is = str::eq_ignore_ascii_case;
+        match self.path.as_ref().ok()?.segments() {
+            [repository @ .., last] if is(last, "git-receive-pack") => Some(repository),
+            _ => {
+                (self.repository()).filter(|_| self.method == "GET" && self.action == Action::Plain)
+            }
+        }
     }
 
     pub(crate) fn repository(&self) -> Option<&[String]> {

@@ -1,9 +1,10 @@
 //! The rule grammar, shared by flags, allow files and presets. A rule is
 //! `[!][scheme://]host[:ports]`, or `[!][METHOD ]https://host[:port]/path` for an
-//! inspected host; docs/reference/rules.md says what each form covers.
+//! inspected host, and then any options; docs/reference/rules.md says what each form covers.
 
 mod address;
 mod error;
+mod options;
 mod parse;
 mod pattern;
 mod remark;
@@ -17,8 +18,11 @@ use ipnet::IpNet;
 use serde::{Deserialize, Serialize};
 
 pub use self::error::RuleError;
+pub(crate) use self::options::option;
+pub use self::options::{Term, Upload};
 pub(crate) use self::parse::has_path;
 pub use self::remark::Remark;
+pub(crate) use self::request::known_method;
 pub use self::request::{METHODS, RequestPattern};
 use crate::name::Name;
 use crate::ports::PortRange;
@@ -46,6 +50,7 @@ pub struct Rule {
     host: Host,
     ports: Option<PortRange>,
     request: Option<Box<RequestPattern>>,
+    upload: Option<Upload>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -75,8 +80,18 @@ pub enum Host {
 }
 
 impl Entry {
+    /// A preset with an option is an error here, and needs [`Term::parse`].
     pub fn parse(text: &str) -> Result<Self, RuleError> {
-        parse::entry(text)
+        match Term::parse(text)? {
+            Term {
+                entry,
+                upload: None,
+            } => Ok(entry),
+            _ => Err(RuleError::new(
+                "a preset cannot have an option here",
+                "write its rules",
+            )),
+        }
     }
 }
 
@@ -113,6 +128,27 @@ impl Rule {
         self.request.as_deref()
     }
 
+    /// The budget that is written after it.
+    pub fn upload(&self) -> Option<Upload> {
+        self.upload
+    }
+
+    /// A deny rule stays as it is.
+    pub fn with_upload(self, upload: Option<Upload>) -> Self {
+        let upload = upload.filter(|_| !self.deny);
+        Self { upload, ..self }
+    }
+
+    /// What its upload budget covers. Bytes are counted undecrypted, so for a request rule that is the whole host.
+    pub fn upload_scope(&self) -> Self {
+        Self {
+            request: None,
+            upload: None,
+            host: self.host.clone(),
+            ..*self
+        }
+    }
+
     /// This rule as it reads with a `!` before it.
     pub fn into_deny(self) -> Self {
         let host = match (self.scheme, self.host) {
@@ -123,6 +159,7 @@ impl Rule {
         Self {
             deny: true,
             host,
+            upload: None,
             ..self
         }
     }
@@ -200,7 +237,11 @@ impl fmt::Display for Rule {
             (host, Some(ports)) => write!(f, "{host}:{ports}"),
             (host, None) => host.fmt(f),
         }?;
-        self.request().map_or(Ok(()), |path| path.fmt(f))
+        if let Some(request) = self.request() {
+            request.fmt(f)?;
+            (request.refs().iter()).try_for_each(|it| write!(f, " refs={it}"))?;
+        }
+        self.upload.map_or(Ok(()), |it| write!(f, " upload={it}"))
     }
 }
 

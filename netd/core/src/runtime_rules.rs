@@ -1,5 +1,6 @@
 //! The rules that are added while a run lives, by `fence allow`, `fence deny` or an answer to `--ask`.
 
+use std::collections::HashMap;
 use std::net::IpAddr;
 use std::time::{Duration, Instant};
 
@@ -30,6 +31,8 @@ pub enum AddError {
         "{0}: a live run takes UDP rules for names and single addresses; start it again with this one"
     )]
     UdpNetwork(Rule),
+    #[error("{0}: the run has --net full, under which no upload budget can hold")]
+    Unbounded(Rule),
     #[error("a run takes at most {MAX_ADDED} further rules")]
     TooMany,
 }
@@ -64,6 +67,11 @@ impl RuntimeRules {
         for rule in rules {
             if let Some(conflict) = policy.conflict(rule) {
                 return Err(AddError::Inspection(rule.clone(), conflict.cause));
+            }
+            if policy.options().net == Net::Full
+                && rule.upload().is_some_and(|it| it.bytes().is_some())
+            {
+                return Err(AddError::Unbounded(rule.clone()));
             }
             match rule.host() {
                 _ if rule.is_deny() => {}
@@ -112,7 +120,17 @@ impl RuntimeRules {
     pub fn apply_to(&self, policy: &Policy) -> Policy {
         let rules = policy.rules()[..self.original].iter().chain(&self.added);
         let once = self.once.iter().map(|(rule, _)| rule);
-        policy.with_rules(rules.chain(once).cloned().collect())
+        // The latest budget that was added takes the place of those for the same scope.
+        let budget = |rule: &Rule| Some((rule.upload_scope(), rule.upload()?));
+        let budgets: HashMap<_, _> = self.added.iter().filter_map(budget).collect();
+        let revised = |rule: &Rule| match rule
+            .upload()
+            .and_then(|_| budgets.get(&rule.upload_scope()))
+        {
+            Some(&upload) => rule.clone().with_upload(Some(upload)),
+            None => rule.clone(),
+        };
+        policy.with_rules(rules.chain(once).map(revised).collect())
     }
 
     fn keep_once(&mut self, keep: impl FnMut(&(Rule, Instant)) -> bool) -> bool {

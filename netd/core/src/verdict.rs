@@ -14,6 +14,7 @@ pub type RuleText = Arc<str>;
 
 /// How much of an invalid name is kept for messages.
 const MAX_SHOWN: usize = 256;
+pub(crate) const POLICY: &str = "this is policy, so retrying will not help";
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub enum Reason {
@@ -211,7 +212,6 @@ impl Refusal {
 
     /// The line for the refused program. An agent takes a bare failure for a flaky network.
     pub fn for_program(&self) -> String {
-        const POLICY: &str = "this is policy, so retrying will not help";
         match (self.suggestion(), &self.reason) {
             (Some(rule), _) => format!(
                 "{self} ({POLICY}; ask the user to run: fence allow {})",

@@ -5,9 +5,10 @@ use std::net::{IpAddr, SocketAddr};
 use serde::{Deserialize, Serialize};
 
 use crate::inspected::Inspected;
+use crate::misuse::Denial;
 use crate::name::Name;
 use crate::policy::{LOCALHOST, Net, Policy};
-use crate::request::{Action, Asked, GIT_READ, WEBSOCKET};
+use crate::request::{Action, Asked, GIT_PUSH, GIT_READ, WEBSOCKET};
 use crate::rule::{Host, METHODS, Rule, Scheme, has_path};
 use crate::text::printable;
 use crate::verdict::{Reason, Refusal, RuleText, Via};
@@ -25,14 +26,15 @@ pub fn explain(policy: &Policy, target: &str, own: &[IpAddr]) -> Result<Explanat
     explain_within(policy, target, own, |_| Ok(()))
 }
 
-/// As `explain`, for a live run, whose `limits` may refuse a name that its policy allows.
+/// As `explain`, for a live run, whose `limits` may refuse a destination that its policy allows.
 pub fn explain_within(
     policy: &Policy,
     target: &str,
     own: &[IpAddr],
-    limits: impl Fn(&Name) -> Result<(), Reason>,
+    limits: impl Fn(&Refusal) -> Result<(), Reason>,
 ) -> Result<Explanation, String> {
     let (method, target) = match target.trim().split_once(' ') {
+        Some((GIT_PUSH, url)) => return explain_push(policy, url.trim()),
         Some((method, url)) if METHODS.contains(&method) => (Some(method), url.trim()),
         _ => (None, target),
     };
@@ -89,7 +91,7 @@ pub fn explain_within(
                 .map(|permit| permit.rule().clone())
         }
     };
-    let verdict = verdict.and_then(|rule| asked.name.iter().try_for_each(limits).map(|()| rule));
+    let verdict = verdict.and_then(|rule| limits(&asked).map(|()| rule));
     let (allowed, target) = (verdict.is_ok(), asked.target());
     let rule = match &verdict {
         Ok(rule) | Err(Reason::Denied(rule)) => Some(rule.clone()),
@@ -102,6 +104,35 @@ pub fn explain_within(
         }
         Err(reason) => Refusal { reason, ..asked }.to_string(),
     };
+    Ok(Explanation {
+        allowed,
+        rule,
+        line,
+    })
+}
+
+/// `target` is a repository's URL, and then `refs=BRANCH`.
+fn explain_push(policy: &Policy, target: &str) -> Result<Explanation, String> {
+    const HOW: &str =
+        "ask about one branch, as in 'GIT-PUSH https://example.com/acme/app refs=main'";
+    let (url, branch) = target.split_once(" refs=").ok_or(HOW)?;
+    let at = parse(url)?;
+    let (Some(name), Some(port)) = (at.name.clone(), at.port) else {
+        return Err(HOW.to_owned());
+    };
+    let asked = request("POST", &format!("{url}/git-receive-pack"));
+    let branch = format!("refs/heads/{}", branch.trim_start_matches("refs/heads/"));
+    let verdict = policy.push(&Inspected { name, port }, &asked, true);
+    let verdict = verdict.and_then(|(rule, refs)| {
+        refs.map_or(Ok(()), |it| it.judge_ref(branch.as_bytes(), false))?;
+        Ok(rule)
+    });
+    let line = match verdict.clone() {
+        Ok(rule) => format!("allowed {}: by the rule {rule}", at.target()),
+        Err(Denial::Misuse(misuse)) => misuse.for_user(&at),
+        Err(Denial::Reason(reason)) => Refusal { reason, ..at }.to_string(),
+    };
+    let (allowed, rule) = (verdict.is_ok(), verdict.ok());
     Ok(Explanation {
         allowed,
         rule,

@@ -9,6 +9,7 @@ use std::time::Duration;
 
 use fence_core::policy::Options;
 use fence_core::rule::Rule;
+use fence_core::uploads::Budget;
 use fence_core::why::Explanation;
 use serde::{Deserialize, Serialize};
 
@@ -69,6 +70,9 @@ pub enum Response {
     Questions {
         asking: bool,
         questions: Vec<Question>,
+        /// As in `Totals`, which cost too much to poll for.
+        #[serde(default)]
+        budgets: Vec<Budget>,
     },
     Answered,
     Totals(Box<Totals>),

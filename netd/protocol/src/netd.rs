@@ -4,6 +4,7 @@ use std::net::IpAddr;
 use std::time::Duration;
 
 use fence_core::inspected::Inspected;
+use fence_core::misuse::Misuse;
 use fence_core::policy::Options;
 use fence_core::proxy::Proxies;
 use fence_core::rule::Rule;
@@ -16,6 +17,8 @@ use crate::event::Verdict;
 
 /// What a run writes to the `--log` file. Its own log is rotated, and two files of that share this.
 pub const MAX_LOG: u64 = 256 << 20;
+/// How long a `--secret-command` may take when it runs again.
+pub const RENEWAL_TIME: Duration = Duration::from_secs(30);
 
 #[derive(Serialize, Deserialize)]
 pub enum Request {
@@ -36,6 +39,8 @@ pub enum Request {
     Attached(Attached),
     /// The run's exit code, for the log. netd exits.
     Exit { code: u8 },
+    /// What the `--secret-command`s of this host gave. It also answers `Report::SecretRejected`.
+    Renewed(Inspected, Vec<Secret>),
 }
 
 #[derive(Serialize, Deserialize)]
@@ -46,6 +51,8 @@ pub struct Setup {
     pub tracing: bool,
     /// For `--ask`: how long a question waits.
     pub ask: Option<Duration>,
+    /// The upload budget of each rule that has none of its own.
+    pub max_upload: Option<u64>,
 
     pub resolver: ResolverFiles,
     pub proxies: Option<Proxies>,
@@ -61,6 +68,9 @@ pub struct Setup {
 pub struct Inspection {
     pub hosts: Vec<Inspected>,
     pub secrets: Vec<Secret>,
+    /// The hosts that have a secret whose value a command gives.
+    pub renewable: Vec<Inspected>,
+    pub denies_provider_tools: bool,
     /// The CA certificates that those hosts are checked against, as PEM.
     pub roots: Vec<u8>,
 }
@@ -97,6 +107,8 @@ pub enum Report {
     CaCertificate(String),
     /// A part of the run's totals, which are one line of JSON.
     Totals(Vec<u8>),
+    /// The host answered 401 to a request with a secret that can be renewed.
+    SecretRejected(Inspected),
 }
 
 /// What was refused for want of a rule. Deny rules and libc's own tries are not counted,
@@ -134,10 +146,20 @@ impl Refused {
         }
     }
 
+    pub fn of_misuse(at: &Refusal, misuse: &Misuse, program: Option<String>) -> Self {
+        Self {
+            why: misuse.why.clone(),
+            suggestion: misuse.suggestion.as_ref().map(Rule::to_string),
+            ..Self::once(at, program)
+        }
+    }
+
     /// The flags that would allow it, in words.
     pub fn flags(&self) -> Option<String> {
         let rule = shell_word(self.suggestion.as_ref()?);
         Some(match &self.preset {
+            // A further rule would not help, since the smaller budget binds.
+            _ if rule.contains(" upload=") => format!("{rule} in place of the present rule"),
             Some(preset) => {
                 format!("--preset {preset} if it is your package registry, or else --allow {rule}")
             }

@@ -7,6 +7,7 @@ use std::time::Instant;
 use fence_core::judge::{Lookup, RecordKind, fixed_addresses, is_incidental};
 use fence_core::name::Name;
 use fence_core::policy::Listed;
+use fence_core::uploads::Budget;
 use fence_core::verdict::{Reason, Refusal};
 use fence_protocol::process_lookup::{Flow, Process};
 use futures_util::future::join_all;
@@ -69,6 +70,15 @@ impl Query<'_> {
         if !lookup.is_forwarded() {
             state.events.record(event);
             return Outcome::Records(Vec::new());
+        }
+
+        let refused = |spent: &Budget| {
+            let at = Refusal::of_lookup(Some(&name), None, spent.misuse().reason());
+            let event = Event::refusal(&at).query(self.kind);
+            (at, event)
+        };
+        if state.pay_for_name(&name, self.flow, refused).await.is_err() {
+            return Outcome::Failed;
         }
 
         let began = Instant::now();

@@ -106,9 +106,9 @@ impl Ledger {
     }
 
     /// Marks the refusals that new rules have decided, so that the summary asks for none again.
-    pub fn revise(&mut self, decide: impl Fn(&Refusal) -> Option<Verdict>) {
+    pub fn revise(&mut self, decide: impl Fn(&Refusal, &Refused) -> Option<Verdict>) {
         for (row, tally) in self.summary.distinct.iter_mut().zip(&self.tallies) {
-            row.since = decide(&tally.refusal).or(row.since);
+            row.since = decide(&tally.refusal, row).or(row.since);
         }
     }
 

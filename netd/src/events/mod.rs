@@ -16,9 +16,12 @@ use std::net::IpAddr;
 use std::os::fd::OwnedFd;
 use std::sync::{Arc, Mutex};
 
+use fence_core::inspected::Inspected;
+use fence_core::misuse::Misuse;
 use fence_core::name::Name;
 use fence_core::policy::{Net, Policy};
 use fence_core::rule::Rule;
+use fence_core::uploads::Budget;
 use fence_core::verdict::{Reason, Refusal};
 use fence_protocol::channel::Channel;
 pub use fence_protocol::event::{Code, Event, Kind, Protocol, Verdict};
@@ -91,9 +94,10 @@ impl Events {
     }
 
     /// Waits until all is written. `code` is the exit code, unless the cli has died.
-    pub fn finish(&self, code: Option<u8>) {
+    pub fn finish(&self, code: Option<u8>, budgets: Vec<Budget>) {
         self.notices.send_totals(&Totals {
             is_final: true,
+            budgets,
             ..self.totals(&[])
         });
         let logs = std::mem::take(&mut *lock(&self.logs));
@@ -106,28 +110,42 @@ impl Events {
     pub fn refused(&self, refusal: &Refusal, mut event: Event, shown: bool) {
         // The user wrote that rule, and need not be told.
         if !matches!(refusal.reason, Reason::Denied(_)) {
-            let offline = if self.net == Net::None && event.suggestion.is_some() {
-                ", without --net none"
-            } else {
-                ""
-            };
             let advice = Advice::new(refusal, event.program.clone());
-            let (line, row) = (advice.for_user(), advice.row);
-            event.suggestion.clone_from(&row.suggestion);
-            match lock(&self.ledger).count(refusal, line.clone(), &row, event.query.as_deref()) {
-                Seen::First => {
-                    if !shown {
-                        self.notices.send(Report::Notice(format!("{line}{offline}")));
-                    }
-                    self.notices.send(Report::FirstRefusal(row));
-                }
-                Seen::TooMany => self.notify(format!(
-                    "{MAX_DISTINCT} distinct refusals have been shown; `fence log` has the further ones"
-                )),
-                Seen::Again => {}
-            }
+            event.suggestion.clone_from(&advice.row.suggestion);
+            self.count(refusal, advice.for_user(), advice.row, &event, shown);
         }
         self.record(event);
+    }
+
+    /// As `refused`.
+    pub fn misused(&self, at: &Refusal, misuse: &Misuse, event: Event, shown: bool) {
+        let row = Refused::of_misuse(at, misuse, event.program.clone());
+        self.count(at, misuse.for_user(at), row, &event, shown);
+        self.record(event);
+    }
+
+    fn count(&self, refusal: &Refusal, line: String, row: Refused, event: &Event, shown: bool) {
+        let offline = match self.net == Net::None && row.suggestion.is_some() {
+            true => ", without --net none",
+            false => "",
+        };
+        match lock(&self.ledger).count(refusal, line.clone(), &row, event.query.as_deref()) {
+            Seen::First => {
+                if !shown {
+                    self.notices
+                        .send(Report::Notice(format!("{line}{offline}")));
+                }
+                self.notices.send(Report::FirstRefusal(row));
+            }
+            Seen::TooMany => self.notify(format!(
+                "{MAX_DISTINCT} distinct refusals have been shown; `fence log` has the further ones"
+            )),
+            Seen::Again => {}
+        }
+    }
+
+    pub fn secret_rejected(&self, host: &Inspected) {
+        self.notices.send(Report::SecretRejected(host.clone()));
     }
 
     /// Refusals that came too fast to be read one by one.
@@ -151,16 +169,25 @@ impl Events {
         self.record(event);
     }
 
-    pub fn asked(&self, refusal: &Refusal, program: Option<String>) {
+    /// `spent` is set if the question is about a budget.
+    pub fn asked(&self, refusal: &Refusal, spent: Option<&Misuse>, program: Option<String>) {
+        let (mut event, mut row) = (Event::refusal(refusal), Refused::once(refusal, program));
+        let mut held = refusal.target();
+        if let Some(misuse) = spent {
+            (event, row) = (
+                event.misuse(misuse),
+                Refused::of_misuse(refusal, misuse, row.program),
+            );
+            held = format!("{held}, since {},", misuse.why);
+        }
         let is_new = self.notices.once_about_host(format!(
-            "holding {} for your answer: run `fence watch {}` in another terminal",
-            refusal.target(),
+            "holding {held} for your answer: run `fence watch {}` in another terminal",
             self.run
         ));
         if is_new {
-            (self.notices).send(Report::Asked(Refused::once(refusal, program)));
+            self.notices.send(Report::Asked(row));
         }
-        let mut event = Event::refusal(refusal).reason(Code::Asked);
+        let mut event = event.reason(Code::Asked);
         (event.kind, event.verdict) = (Kind::Policy, None);
         self.record(event);
     }
@@ -173,7 +200,7 @@ impl Events {
         }
     }
 
-    pub fn revise_summary(&self, decide: impl Fn(&Refusal) -> Option<Verdict>) {
+    pub fn revise_summary(&self, decide: impl Fn(&Refusal, &Refused) -> Option<Verdict>) {
         lock(&self.ledger).revise(decide);
     }
 

@@ -6,6 +6,7 @@ use std::sync::{Arc, Mutex};
 use fence_core::judge::{Admitted, Dial, Resolved};
 use fence_core::name::Name;
 use fence_core::policy::Listed;
+use fence_core::uploads::Budget;
 use fence_core::verdict::{Reason, Refusal, Via};
 use fence_protocol::process_lookup::{Flow, Process};
 use futures_util::FutureExt;
@@ -18,7 +19,7 @@ use super::stream::{self, Failure, Route, Traffic};
 use super::table::Entry;
 use crate::events::{Code, Event, Kind, program_name};
 use crate::runtime::lock;
-use crate::state::State;
+use crate::state::{Allowance, State};
 use crate::upstream::{self, Forwarder};
 
 pub struct Connection<'a> {
@@ -191,7 +192,15 @@ impl<'a> Connection<'a> {
             let refusal = Refusal::at(via, dial.name(), dial.target(), reason);
             return Err(self.report(refusal).await);
         }
-        let traffic = Arc::<Traffic>::default();
+        let traffic = Arc::new(Traffic::paying(Allowance {
+            state: self.state.clone(),
+            dial: dial.clone(),
+            via,
+            flow: self.flow,
+            program: event.program.clone(),
+            cut: self.entry.cut.clone(),
+            payer: Mutex::default(),
+        }));
         (self.entry).connected(&server, Some(dial.clone()), traffic.clone());
         self.state.events.record(event.clone());
         self.state.opened(&dial);
@@ -215,6 +224,13 @@ impl<'a> Connection<'a> {
     /// As `resolve`, with a failure reported.
     async fn own_addresses(&self, listed: &Listed, via: Via) -> Result<Vec<Resolved>, Failure> {
         let (name, claimed) = (listed.name(), self.flow.remote);
+        let refused = |spent: &Budget| {
+            let at = spent.misuse().at(via, Some(name), claimed);
+            let event = Event::refusal(&at);
+            (at, event)
+        };
+        let paid = self.state.pay_for_name(name, self.flow, refused).await;
+        paid.map_err(Failure::Refused)?;
         match self.resolve(listed).await {
             Ok(targets) => Ok(targets),
             Err(Unresolved::Denied(reason)) => Err(self

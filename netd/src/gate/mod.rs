@@ -92,7 +92,10 @@ impl Gate {
         self.count_bytes();
         let mut open = Vec::new();
         self.open.each_dialled(|dial, _| open.push(dial.into()));
-        self.state.events.totals(&open)
+        Totals {
+            budgets: self.state.budgets(),
+            ..self.state.events.totals(&open)
+        }
     }
 
     /// Delivers what the command sent before it ended, as its kernel would have.

@@ -8,12 +8,14 @@ use std::task::{Context, Poll, ready};
 use bytes::Bytes;
 use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 
-use crate::gate::stream::Traffic;
+use crate::gate::stream::{Appeal, Traffic};
 
 pub struct Adapter<T> {
     stream: T,
     unread: Bytes,
     traffic: Option<Arc<Traffic>>,
+    /// Writing waits for this.
+    appeal: Option<Appeal>,
     /// Met after some bytes were read, and due at the next read.
     fault: Option<io::Error>,
 }
@@ -25,6 +27,7 @@ impl<T> Adapter<T> {
             stream,
             unread: Bytes::new(),
             traffic: None,
+            appeal: None,
             fault: None,
         }
     }
@@ -44,9 +47,20 @@ impl<T> Adapter<T> {
         &self.stream
     }
 
-    fn count(&self, sent: usize, received: usize) {
-        if let Some(traffic) = &self.traffic {
-            traffic.add(sent, received);
+    /// How many bytes the upload budgets let through.
+    fn poll_room(&mut self, context: &mut Context<'_>) -> Poll<io::Result<usize>> {
+        loop {
+            if let Some(appeal) = &mut self.appeal {
+                let is_raised = ready!(Pin::new(appeal).poll(context));
+                self.appeal = None;
+                if !is_raised? {
+                    return Poll::Ready(Err(io::ErrorKind::ConnectionAborted.into()));
+                }
+            }
+            match (self.traffic.as_ref()).map_or(Ok(usize::MAX), |it| it.room(1)) {
+                Ok(room) => return Poll::Ready(Ok(room)),
+                Err(appeal) => self.appeal = Some(appeal),
+            }
         }
     }
 }
@@ -78,7 +92,7 @@ impl<T: AsyncRead + Unpin> AsyncRead for Adapter<T> {
             }
         };
         let len = buffer.filled().len() - start;
-        self.count(0, len);
+        (self.traffic.iter()).for_each(|it| it.add_received(len));
         match read {
             _ if len == 0 => return read,
             Poll::Ready(Err(error)) => self.fault = Some(error),
@@ -102,8 +116,15 @@ impl<T: AsyncWrite + Unpin> AsyncWrite for Adapter<T> {
         context: &mut Context<'_>,
         slices: &[IoSlice<'_>],
     ) -> Poll<io::Result<usize>> {
-        let len = ready!(Pin::new(&mut self.stream).poll_write_vectored(context, slices))?;
-        self.count(len, 0);
+        let room = ready!(self.poll_room(context))?;
+        let stream = Pin::new(&mut self.stream);
+        let len = ready!(match slices.iter().find(|it| !it.is_empty()) {
+            Some(first) if slices.iter().map(|it| it.len()).sum::<usize>() > room => {
+                stream.poll_write(context, &first[..room.min(first.len())])
+            }
+            _ => stream.poll_write_vectored(context, slices),
+        })?;
+        (self.traffic.iter()).for_each(|it| _ = it.add_sent(len));
         Poll::Ready(Ok(len))
     }
 

@@ -2,25 +2,26 @@
 
 use std::sync::{Arc, Mutex};
 
-use fence_core::judge::{asked, has_token};
+use fence_core::judge::{self, BodyCheck, Passed, asked, has_token};
 use fence_core::request::{Action, Asked};
-use fence_core::secret::Echoes;
 use fence_core::text::printable;
-use fence_core::verdict::{Reason, Refusal, Via};
+use fence_core::verdict::Via;
 use fence_protocol::process_lookup::Flow;
 use http_body_util::BodyExt;
-use hyper::body::{Body as _, Incoming};
+use hyper::body::Incoming;
 use hyper::client::conn::{http1, http2};
-use hyper::header::{self, HeaderValue};
+use hyper::http::request::Parts;
 use hyper::rt::Executor;
-use hyper::upgrade::{self, OnUpgrade};
-use hyper::{Request, Response, StatusCode, Version};
+use hyper::{Request, Response, StatusCode, Version, header, upgrade};
 use tokio::time::timeout;
 
 use super::Site;
-use super::reply::{self, Body};
+use super::body::Upload;
+use super::refuse::{OVERLOADED, Refused, try_again};
+use super::reply::{self, Body, close_after};
 use super::slots::Slot;
 use super::tasks::Tasks;
+use super::tunnel::WebSocket;
 use crate::events::{Code, Event, Kind, Protocol};
 use crate::gate::stream::HEAD_TIME;
 use crate::runtime::{BoxError, lock};
@@ -28,9 +29,6 @@ use crate::state::State;
 
 /// Of a method or a path, in an event.
 const MAX_LOGGED: usize = 1024;
-
-pub const OVERLOADED: Reason =
-    Reason::Limit("too many inspected connections or requests are under way; try again shortly");
 
 pub enum Upstream {
     H1(tokio::sync::Mutex<http1::SendRequest<Body>>),
@@ -46,7 +44,7 @@ pub enum Tunnel {
     #[default]
     None,
     Asked,
-    Agreed(OnUpgrade, OnUpgrade, Option<Arc<Echoes>>),
+    Agreed(WebSocket),
 }
 
 /// What the requests of one connection share.
@@ -73,37 +71,56 @@ impl Exchanges {
     /// An error breaks off the client's exchange, as the server broke off ours.
     pub async fn answer(
         self: Arc<Self>,
-        request: Request<Incoming>,
+        mut request: Request<Incoming>,
     ) -> Result<Response<Body>, BoxError> {
+        let upgrade = upgrade::on(&mut request);
         let (mut head, body) = request.into_parts();
-        let asked = asked(&head);
+        let (asked, mut upload) = (asked(&head), Upload::new(body));
         let event = self.event(&asked, head.uri.path(), head.version);
-        let (policy, has_body) = (self.state.policy(), !body.is_end_stream());
-        let passed = self.site.rules.judge(&policy, &mut head, has_body);
-        let slot = (self.site.slots.request()).filter(|_| !self.is_overloaded());
-        let (passed, slot) = match passed.and_then(|it| Ok((it, slot.ok_or(OVERLOADED)?))) {
-            Ok((passed, slot)) => (passed, Arc::new(slot)),
-            Err(reason) => {
-                if !head.headers.contains_key(header::EXPECT) {
-                    self.discard(body);
-                }
-                return Ok(self.refuse(reason, event).await);
-            }
+        let (rules, has_body) = (self.site.keys.current(), upload.rest.is_some());
+        let as_sent = self.site.keys.is_renewable.then(|| head.clone());
+        let (mut passed, slot) = match self.judge(&rules, &mut head, &mut upload).await {
+            Ok(both) => both,
+            Err(refused) => return Ok(self.turn_away(refused, event, &head, upload).await),
         };
 
-        let mut pending = Pending(&self.state, event.allowed(&passed.rule));
-        let mut request = Request::from_parts(head, holding(Body::new(body), slot.clone()));
-        let upgrade = (asked.action == Action::WebSocket).then(|| upgrade::on(&mut request));
+        let mut pending = Pending(&self.state, event.clone().allowed(&passed.rule));
+        let upgrade = Some(upgrade).filter(|_| asked.action == Action::WebSocket);
         self.set_tunnel(upgrade.as_ref().map_or(Tunnel::None, |_| Tunnel::Asked));
-        let mut response = match self.send(request).await? {
+        let as_sent = as_sent.filter(|_| passed.has_secret);
+        let copy = as_sent.as_ref().and_then(|_| upload.try_clone());
+        let mut response = match self.send(head, upload, &slot).await? {
             Ok(response) => response,
             Err(cause) => return Ok(self.bad_gateway(&mut pending, &cause)),
         };
         pending.1.status = Some(response.status().as_u16());
+        let ask = || self.state.events.secret_rejected(&self.site.host);
+        if let (StatusCode::UNAUTHORIZED, Some(mut head)) = (response.status(), as_sent)
+            && let Some(renewed) = self.site.keys.renew(&rules, ask).await
+            && let Some(copy) = copy.filter(|_| takes_more(&response))
+            && let Ok(again) = renewed.judge(&self.state.policy(), &mut head, has_body)
+        {
+            (passed, pending) = (again, Pending(&self.state, pending.1.clone()));
+            let _ = timeout(HEAD_TIME, drain(response.into_body())).await;
+            let Ok(Ok(second)) = self.send(head, copy, &slot).await else {
+                pending.1.status = Some(StatusCode::SERVICE_UNAVAILABLE.as_u16());
+                return Ok(try_again(
+                    "the host rejected the secret, which has now been renewed; try again",
+                ));
+            };
+            response = second;
+            pending.1.status = Some(response.status().as_u16());
+        }
+
         let is_websocket = has_token(response.headers(), header::UPGRADE, "websocket");
         self.set_tunnel(match (response.status(), upgrade) {
             (StatusCode::SWITCHING_PROTOCOLS, Some(client)) if is_websocket => {
-                Tunnel::Agreed(client, upgrade::on(&mut response), passed.echoes.clone())
+                Tunnel::Agreed(WebSocket {
+                    client,
+                    server: upgrade::on(&mut response),
+                    echoes: passed.echoes.clone(),
+                    judged: matches!(passed.body, BodyCheck::Model(_)).then(|| Box::new(event)),
+                })
             }
             (StatusCode::SWITCHING_PROTOCOLS, _) => {
                 return Ok(self.bad_gateway(&mut pending, "it switched protocols unasked"));
@@ -120,10 +137,52 @@ impl Exchanges {
         })
     }
 
+    async fn judge(
+        &self,
+        rules: &judge::Site,
+        head: &mut Parts,
+        upload: &mut Upload,
+    ) -> Result<(Passed, Arc<Slot>), Refused> {
+        let (state, site) = (&self.state, &self.site);
+        let passed = rules.judge(&state.policy(), head, upload.rest.is_some())?;
+        let slot = site.slots.request().filter(|_| !self.is_overloaded());
+        let slot = Arc::new(slot.ok_or(OVERLOADED)?);
+        let keep = site.keys.is_renewable && passed.has_secret;
+        upload
+            .check(&passed.body, keep, &site.buffers, state)
+            .await?;
+        Ok((passed, slot))
+    }
+
+    /// Many clients read nothing until their upload is written.
+    async fn turn_away(
+        &self,
+        refused: Refused,
+        event: Event,
+        head: &Parts,
+        upload: Upload,
+    ) -> Response<Body> {
+        let is_push = matches!(refused, Refused::Push(_));
+        let response = self.refuse(refused, event).await;
+        match upload.rest {
+            // git shows the report only if all of its pack was taken, however long that is.
+            Some(rest) if is_push => drain(rest).await,
+            Some(rest) if !head.headers.contains_key(header::EXPECT) => {
+                self.tasks.execute(timeout(HEAD_TIME, drain(rest)));
+            }
+            _ => {}
+        }
+        response
+    }
+
     async fn send(
         &self,
-        request: Request<Body>,
+        mut head: Parts,
+        upload: Upload,
+        slot: &Arc<Slot>,
     ) -> Result<Result<Response<Incoming>, String>, BoxError> {
+        let body = holding(upload.into_body(&mut head.headers), slot.clone());
+        let request = Request::from_parts(head, body);
         let sent = match &self.upstream {
             Upstream::Unusable(cause) => return Ok(Err(cause.clone())),
             Upstream::Overloaded => return Ok(Err(OVERLOADED.to_string())),
@@ -146,42 +205,6 @@ impl Exchanges {
             }
             sent => Ok(Ok(sent?)),
         }
-    }
-
-    /// Many clients read nothing until their upload is written.
-    fn discard(&self, mut body: Incoming) {
-        if !body.is_end_stream() {
-            let discard = async move { while let Some(Ok(_)) = body.frame().await {} };
-            self.tasks.execute(timeout(HEAD_TIME, discard));
-        }
-    }
-
-    async fn refuse(self: Arc<Self>, reason: Reason, request: Event) -> Response<Body> {
-        let refusal = Refusal::at(
-            Via::Tls,
-            Some(&self.site.host.name),
-            self.flow.remote,
-            reason,
-        );
-        let mut response = reply::own(StatusCode::FORBIDDEN, refusal.for_program());
-        if refusal.reason == OVERLOADED {
-            *response.status_mut() = StatusCode::SERVICE_UNAVAILABLE;
-            (response.headers_mut()).insert(header::RETRY_AFTER, HeaderValue::from_static("1"));
-            close_after(&mut response);
-        }
-        let event = Event {
-            kind: Kind::Request,
-            protocol: request.protocol,
-            method: request.method,
-            path: request.path,
-            action: request.action,
-            status: Some(response.status().as_u16()),
-            ..Event::refusal(&refusal)
-        };
-        // In a task of its own, so that a client cannot keep it out of the log by leaving.
-        let report = async move { self.state.refuse(&refusal, event, self.flow).await };
-        let _ = tokio::spawn(report).await;
-        response
     }
 
     fn bad_gateway(&self, pending: &mut Pending<'_>, cause: &str) -> Response<Body> {
@@ -229,11 +252,8 @@ impl Exchanges {
     /// Carries the WebSocket that the last request opened, if it did.
     pub async fn tunnel(&self) {
         let tunnel = std::mem::take(&mut *lock(&self.tunnel));
-        if let Tunnel::Agreed(client, server, echoes) = tunnel
-            && let Ok(client) = client.await
-            && let Ok(server) = server.await
-        {
-            let _ = reply::tunnel(client, server, echoes).await;
+        if let Tunnel::Agreed(socket) = tunnel {
+            let _ = socket.carry(self).await;
         }
     }
 }
@@ -243,7 +263,12 @@ fn holding(body: Body, slot: Arc<Slot>) -> Body {
     Body::new(body.map_err(move |error| (error, &slot).0))
 }
 
-/// hyper leaves this out of HTTP/2.
-fn close_after<B>(response: &mut Response<B>) {
-    (response.headers_mut()).insert(header::CONNECTION, HeaderValue::from_static("close"));
+async fn drain(mut body: Incoming) {
+    while let Some(Ok(_)) = body.frame().await {}
+}
+
+/// Whether the server's connection outlasts this response.
+fn takes_more(response: &Response<Incoming>) -> bool {
+    response.version() > Version::HTTP_10
+        && !has_token(response.headers(), header::CONNECTION, "close")
 }

@@ -1,21 +1,26 @@
 //! Inspection: the gate ends a host's TLS, and judges each request.
 //!
 //! One connection of the client's is one of ours to the server, in the same version of
-//! HTTP. So nothing is pooled, retried or translated, and each end sees the other's close.
+//! HTTP. So nothing is pooled or translated, and each end sees the other's close.
 
 mod adapter;
+mod body;
+mod buffers;
 mod ca;
 mod exchange;
+mod keys;
+mod refuse;
 mod reply;
 mod session;
 mod slots;
 mod tasks;
+mod tunnel;
 
 use std::collections::HashMap;
 use std::sync::Arc;
 
 use fence_core::inspected::Inspected;
-use fence_core::judge;
+use fence_core::secret::Secret;
 use fence_protocol::Inspection;
 use rustls::crypto::{CryptoProvider, ring};
 use rustls::pki_types::CertificateDer;
@@ -23,7 +28,9 @@ use rustls::pki_types::pem::PemObject;
 use rustls::sign::SingleCertAndKey;
 use rustls::{CipherSuite, ClientConfig, RootCertStore, ServerConfig};
 
+use self::buffers::Buffers;
 use self::ca::CertificateAuthority;
+use self::keys::Keys;
 use self::slots::Slots;
 use crate::runtime::BoxError;
 
@@ -36,14 +43,16 @@ struct Site {
     host: Inspected,
     tls: ServerConfig,
     slots: Slots,
-    rules: judge::Site,
+    /// All hosts share them.
+    buffers: Buffers,
+    keys: Keys,
 }
 
 impl Inspector {
     /// Also returns the CA certificate, as PEM.
     pub fn new(run: &str, inspection: &Inspection) -> Result<(Self, String), BoxError> {
         let ca = CertificateAuthority::new(run, inspection.hosts.iter().map(|host| &host.name))?;
-        let (mut sites, slots) = (HashMap::new(), Slots::sharing());
+        let (mut sites, slots, buffers) = (HashMap::new(), Slots::sharing(), Buffers::new());
         for host in &inspection.hosts {
             let certificate = SingleCertAndKey::from(ca.certify(&host.name)?);
             let mut tls = ServerConfig::builder_with_provider(provider())
@@ -56,7 +65,8 @@ impl Inspector {
                 host: host.clone(),
                 tls,
                 slots: slots(),
-                rules: judge::Site::new(host.clone(), &inspection.secrets),
+                buffers: buffers.clone(),
+                keys: Keys::new(host, inspection),
             };
             sites.insert(host.clone(), Arc::new(site));
         }
@@ -71,6 +81,10 @@ impl Inspector {
                 .with_no_client_auth(),
         };
         Ok((inspector, ca.pem()))
+    }
+
+    pub fn renewed(&self, host: &Inspected, secrets: &[Secret]) {
+        (self.sites.get(host)).inspect(|site| site.keys.renewed(secrets));
     }
 }
 

@@ -6,22 +6,18 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::Bytes;
-use fence_core::secret::{Echoes, Frames, Scrubber};
+use fence_core::secret::{Echoes, Scrubber};
 use futures_util::stream;
 use http_body_util::combinators::UnsyncBoxBody;
 use http_body_util::{BodyExt, Full, StreamBody};
 use hyper::body::{Body as _, Frame, Incoming};
 use hyper::ext::ReasonPhrase;
 use hyper::header::{self, HeaderMap, HeaderValue};
-use hyper::upgrade::Upgraded;
 use hyper::{Response, StatusCode};
-use hyper_util::rt::TokioIo;
-use tokio::io::{self, AsyncReadExt, AsyncWriteExt};
 use tokio::time::timeout;
 
 /// After this long with nothing from the server, the end of a read waits no more for the next.
 const PAUSE: Duration = Duration::from_millis(250);
-const TUNNEL_BUFFER: usize = 32 << 10;
 const CODINGS: [&str; 4] = [
     "content-encoding",
     "transfer-encoding",
@@ -32,12 +28,27 @@ const CODINGS: [&str; 4] = [
 pub type Body = UnsyncBoxBody<Bytes, hyper::Error>;
 
 pub fn own(status: StatusCode, why: impl Display) -> Response<Body> {
-    let body = Full::from(format!("fence: {why}\n")).map_err(|never| match never {});
-    let mut response = Response::new(body.boxed_unsync());
+    typed(
+        status,
+        "text/plain; charset=utf-8",
+        format!("fence: {why}\n"),
+    )
+}
+
+pub fn typed(status: StatusCode, kind: &'static str, body: impl Into<Bytes>) -> Response<Body> {
+    let mut response = Response::new(whole(body.into()));
     *response.status_mut() = status;
-    let text = HeaderValue::from_static("text/plain; charset=utf-8");
-    response.headers_mut().insert(header::CONTENT_TYPE, text);
+    (response.headers_mut()).insert(header::CONTENT_TYPE, HeaderValue::from_static(kind));
     response
+}
+
+pub fn whole(bytes: Bytes) -> Body {
+    Body::new(Full::new(bytes).map_err(|never| match never {}))
+}
+
+/// hyper leaves this out of HTTP/2.
+pub fn close_after<B>(response: &mut Response<B>) {
+    (response.headers_mut()).insert(header::CONNECTION, HeaderValue::from_static("close"));
 }
 
 /// The error says why it cannot be passed on.
@@ -138,33 +149,4 @@ impl Scrubbed {
             Frame::trailers(trailers)
         }))
     }
-}
-
-/// Carries a WebSocket until both ends have closed it.
-pub async fn tunnel(
-    client: Upgraded,
-    server: Upgraded,
-    echoes: Option<Arc<Echoes>>,
-) -> io::Result<()> {
-    let (mut from_client, mut to_client) = io::split(TokioIo::new(client));
-    let (mut from_server, mut to_server) = io::split(TokioIo::new(server));
-    let up = async {
-        io::copy(&mut from_client, &mut to_server).await?;
-        to_server.shutdown().await
-    };
-    let down = async {
-        let (mut frames, mut buffer) = (echoes.map(Frames::new), vec![0; TUNNEL_BUFFER]);
-        while let len @ 1.. = from_server.read(&mut buffer).await? {
-            let bytes = match &mut frames {
-                Some(frames) => Cow::Owned(
-                    (frames.push(&buffer[..len])).map_err(|it| io::Error::other(it.to_string()))?,
-                ),
-                None => Cow::Borrowed(&buffer[..len]),
-            };
-            to_client.write_all(&bytes).await?;
-            to_client.flush().await?;
-        }
-        to_client.shutdown().await
-    };
-    tokio::try_join!(up, down).map(drop)
 }

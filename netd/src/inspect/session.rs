@@ -23,7 +23,8 @@ use tokio::time::{sleep, timeout};
 use tokio_rustls::{LazyConfigAcceptor, TlsConnector};
 
 use super::adapter::Adapter;
-use super::exchange::{Exchanges, OVERLOADED, Upstream};
+use super::exchange::{Exchanges, Upstream};
+use super::refuse::OVERLOADED;
 use super::slots::Turn;
 use super::tasks::{Owner, Tasks};
 use super::{Inspector, Site};

@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use fence_core::rule::Rule;
 use fence_core::runtime_rules::rules_to_ask;
+use fence_core::uploads::Budget;
 use fence_core::verdict::Refusal;
 use fence_protocol::control::{Question, QuestionState};
 use tokio::sync::watch;
@@ -28,12 +29,15 @@ struct Table {
     last_id: u64,
     open: Vec<Open>,
     watched: Option<Instant>,
+    is_closed: bool,
 }
 
 struct Open {
     question: Question,
     /// The refusal that a yes would avert.
     refusal: Refusal,
+    /// Its cause, if that is a budget.
+    spent: Option<Budget>,
     deadline: Instant,
     /// Its drop, or a change, ends the wait.
     settled: watch::Sender<()>,
@@ -42,6 +46,7 @@ struct Open {
 /// A place in the wait for one question.
 pub struct Wait {
     pub is_new: bool,
+    pub target: String,
     deadline: Instant,
     settled: watch::Receiver<()>,
 }
@@ -71,12 +76,24 @@ impl Questions {
     }
 
     /// Nothing, if the refusal stands without asking.
-    pub fn ask(&self, refusal: &Refusal, program: Option<String>) -> Option<Wait> {
-        let (ask_timeout, rules) = (self.ask_timeout?, rules_to_ask(refusal)?);
+    pub fn ask(
+        &self,
+        refusal: &Refusal,
+        spent: Option<&Budget>,
+        program: Option<String>,
+    ) -> Option<Wait> {
+        let ask_timeout = self.ask_timeout?;
+        let (target, rules) = match spent {
+            Some(spent) => (
+                format!("more uploads to {}", refusal.target()),
+                vec![spent.raised()],
+            ),
+            None => (refusal.target(), rules_to_ask(refusal)?),
+        };
         let now = Instant::now();
         let table = &mut *lock(&self.table);
         let waiters = table.open.iter().map(|open| open.settled.receiver_count());
-        if waiters.sum::<usize>() >= MAX_WAITERS {
+        if table.is_closed || waiters.sum::<usize>() >= MAX_WAITERS {
             return None;
         }
         let known = table
@@ -92,7 +109,7 @@ impl Questions {
             table.last_id += 1;
             let question = Question {
                 id: table.last_id,
-                target: refusal.target(),
+                target: target.clone(),
                 program,
                 rules,
                 state: QuestionState::Missed,
@@ -100,6 +117,7 @@ impl Questions {
             table.open.push(Open {
                 question,
                 refusal: refusal.clone(),
+                spent: spent.cloned(),
                 deadline: now + ask_timeout,
                 settled: watch::Sender::new(()),
             });
@@ -116,6 +134,7 @@ impl Questions {
         }
         Some(Wait {
             is_new: known.is_none(),
+            target,
             deadline: open.deadline,
             settled: open.settled.subscribe(),
         })
@@ -149,12 +168,13 @@ impl Questions {
     }
 
     /// Ends the questions that the policy has come to decide, either way.
-    pub fn drop_decided(&self, is_open: impl Fn(&Refusal) -> bool) {
-        lock(&self.table).open.retain(|open| is_open(&open.refusal));
+    pub fn drop_decided(&self, is_open: impl Fn(&Refusal, Option<&Budget>) -> bool) {
+        (lock(&self.table).open).retain(|open| is_open(&open.refusal, open.spent.as_ref()));
     }
 
     /// The sandbox has ended, so nobody need wait.
     pub fn close(&self) {
-        self.drop_decided(|_| false);
+        lock(&self.table).is_closed = true;
+        self.drop_decided(|_, _| false);
     }
 }

@@ -10,6 +10,7 @@ use fence_core::policy::Policy;
 use fence_core::rule::Rule;
 use fence_core::ruleset::{GATE_PORT, Transport};
 use fence_core::runtime_rules::{RuntimeRules, is_undecided};
+use fence_core::uploads::without_size;
 use fence_core::verdict::{Reason, Refusal};
 use fence_protocol::control::Decision;
 
@@ -31,9 +32,21 @@ impl State {
         }
         self.events.rules_added(rules, Code::Added);
         self.revise(tables)?;
-        let added: HashSet<_> = rules.iter().map(Rule::to_string).collect();
+        let added = HashSet::<String>::from_iter(
+            rules
+                .iter()
+                .map(|it| without_size(&it.to_string()).to_owned()),
+        );
         let own = self.upstream.host.addresses();
-        (self.events).revise_summary(|refusal| verdict_now(&tables.policy, refusal, &own, &added));
+        self.events.revise_summary(|refusal, row| {
+            let is_added = |rule: &str| added.contains(without_size(rule));
+            verdict_now(
+                &tables.policy,
+                refusal,
+                &own,
+                row.suggestion.as_deref().is_some_and(is_added),
+            )
+        });
         let forever = Edit::Put {
             timeout: None,
             renew: false,
@@ -51,6 +64,10 @@ impl State {
             (self.questions.rules_of(id)).ok_or("that question has been decided already")?;
         match decision {
             Decision::Run => self.add_rules(&rules),
+            // A budget is for the whole run.
+            Decision::Once if rules.iter().any(|it| it.upload().is_some()) => {
+                self.add_rules(&rules)
+            }
             Decision::Once => {
                 self.events.rules_added(&rules, Code::AddedOnce);
                 let tables = &mut *lock(&self.tables);
@@ -88,21 +105,25 @@ impl State {
     fn revise(&self, tables: &mut Tables) -> Result<(), SetError> {
         tables.policy = Arc::new(tables.rules.apply_to(&tables.policy));
         self.events.show_policy(&tables.policy);
+        tables.uploads.revise(&tables.policy);
         let own = self.upstream.host.addresses();
         tables.leases.revise(&tables.policy, &own, Instant::now());
         let written = (tables.write(&self.events)).and(tables.write_local_ports());
         // Last, so that whoever was held finds the leases ready.
-        (self.questions).drop_decided(|refusal| is_undecided(&tables.policy, refusal, &own));
+        self.questions.drop_decided(|refusal, spent| match spent {
+            Some(spent) => !tables.uploads.is_raised(spent),
+            None => is_undecided(&tables.policy, refusal, &own),
+        });
         written
     }
 }
 
-/// What the policy says of an earlier refusal, now that it has the rules `added`.
+/// What the policy says of an earlier refusal, now that it has further rules.
 fn verdict_now(
     policy: &Policy,
     refusal: &Refusal,
     own: &[IpAddr],
-    added: &HashSet<String>,
+    has_suggested: bool,
 ) -> Option<Verdict> {
     let reason = match (&refusal.name, refusal.addr, refusal.port) {
         (Some(name), _, Some(port)) => policy.name_port(name, port).err(),
@@ -113,9 +134,7 @@ fn verdict_now(
     match (reason, &refusal.reason) {
         (Some(Reason::Denied(_)), _) => Some(Verdict::Deny),
         (None, Reason::Unlisted | Reason::Port) => Some(Verdict::Allow),
-        _ => added
-            .contains(&refusal.suggestion()?)
-            .then_some(Verdict::Allow),
+        _ => has_suggested.then_some(Verdict::Allow),
     }
 }
 

@@ -3,6 +3,7 @@
 mod ask;
 mod live;
 mod refuse;
+mod uploads;
 
 use std::collections::BTreeSet;
 use std::net::IpAddr;
@@ -15,10 +16,13 @@ use fence_core::leases::LeaseTables;
 use fence_core::policy::{Permit, Policy};
 use fence_core::ruleset::Transport::{Tcp, Udp};
 use fence_core::runtime_rules::RuntimeRules;
+use fence_core::uploads::Budgets;
+use fence_core::verdict::Refusal;
 use fence_core::why::{Explanation, explain_within};
 use fence_protocol::Setup;
 
 use self::ask::Questions;
+pub use self::uploads::Allowance;
 use crate::events::{Events, Processes};
 use crate::firewall::{SetError, SetWriter};
 use crate::runtime::{go_last, lock};
@@ -40,6 +44,7 @@ struct Tables {
     rules: RuntimeRules,
     leases: LeaseTables,
     budget: NameBudget,
+    uploads: Budgets,
     sets: SetWriter,
     local_ports: BTreeSet<u16>,
     /// The sandbox's ports that `--publish` leads to.
@@ -60,6 +65,7 @@ impl State {
     ) -> Result<Self, SetError> {
         let mut tables = Tables {
             rules: RuntimeRules::new(&policy),
+            uploads: Budgets::new(&policy, setup.max_upload),
             policy: Arc::new(policy),
             leases: LeaseTables::default(),
             budget: NameBudget::default(),
@@ -103,9 +109,12 @@ impl State {
 
     /// `own` is the host's addresses, as far as the asker may know them.
     pub fn explain(&self, target: &str, own: &[IpAddr]) -> Result<Explanation, String> {
-        let Tables { policy, budget, .. } = &*lock(&self.tables);
-        let limits = |name: &_| budget.check(policy, name, Instant::now());
-        explain_within(policy, target, own, limits)
+        let tables = &*lock(&self.tables);
+        let (policy, now) = (&tables.policy, Instant::now());
+        explain_within(policy, target, own, |at: &Refusal| {
+            (at.name.iter()).try_for_each(|name| tables.budget.check(policy, name, now))?;
+            tables.uploads.check(at)
+        })
     }
 
     /// Returns once the kernel has acknowledged every lease that was made before the call.

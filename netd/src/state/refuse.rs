@@ -4,9 +4,11 @@
 use std::net::IpAddr;
 use std::sync::Arc;
 
+use fence_core::misuse::Misuse;
 use fence_core::name::Name;
 use fence_core::rule::{Host, Rule};
 use fence_core::runtime_rules::is_undecided;
+use fence_core::uploads::Budget;
 use fence_core::verdict::{Reason, Refusal};
 use fence_protocol::process_lookup::{Flow, Process, Subject};
 
@@ -26,21 +28,43 @@ impl State {
         if !Arc::ptr_eq(&before, &self.policy()) {
             return true;
         }
-        let Some(wait) = self.questions.ask(refusal, program.clone()) else {
+        if !self.ask(refusal, None, program, flow).await {
             return false;
-        };
-        if wait.is_new {
-            self.events.asked(refusal, program);
         }
-        let line = format!(
-            "waiting for the user to allow or refuse {}",
-            refusal.target()
-        );
-        self.processes.tell(Subject::Socket(flow), Some(line)).await;
-        wait.over().await;
         // A change that left this question open must not start its wait again.
         let now = self.policy();
         !Arc::ptr_eq(&before, &now) && !is_undecided(&now, refusal, &self.upstream.host.addresses())
+    }
+
+    /// Waits for the user's answer, and returns whether there was a question to wait for.
+    /// It is about the budget that is `spent`, or else about the destination.
+    pub(super) async fn ask(
+        &self,
+        refusal: &Refusal,
+        spent: Option<&Budget>,
+        program: Option<String>,
+        flow: Flow,
+    ) -> bool {
+        let Some(wait) = self.questions.ask(refusal, spent, program.clone()) else {
+            return false;
+        };
+        if wait.is_new {
+            let misuse = spent.map(Budget::misuse);
+            self.events.asked(refusal, misuse.as_ref(), program);
+        }
+        let line = format!("waiting for the user to allow or refuse {}", wait.target);
+        self.processes.tell(Subject::Socket(flow), Some(line)).await;
+        wait.over().await;
+        true
+    }
+
+    /// As `refuse`. `event` is that of the refusal `at`.
+    pub async fn refuse_misuse(&self, at: &Refusal, misuse: &Misuse, event: Event, flow: Flow) {
+        let line = Some(misuse.for_program(at));
+        let finding = self.processes.tell(Subject::Socket(flow), line).await;
+        let mut event = event.misuse(misuse);
+        event.program = program_name(finding.process.as_ref()).or(event.program);
+        self.events.misused(at, misuse, event, finding.shown);
     }
 
     /// Ends once the program has its line, so the caller lets it fail only then.

@@ -66,7 +66,7 @@ fn claude_code_starts_at_its_prompt_with_the_users_instructions_and_skill(world:
 }
 
 /// With a model that has a file written if it is asked to.
-fn codex_world(world: &World) -> World {
+pub fn codex_world(world: &World) -> World {
     let world = agents::world_with(world, "codex", "api.openai.com", |request| {
         if request.header("upgrade").is_some() {
             // Codex then uses plain requests at once.

@@ -22,6 +22,11 @@ const routes = {
     response.write('data: one\n\n');
     goOn = () => response.end('data: two\n\n');
   },
+  '/v1/responses': (request, response) => request.resume().on('end', () => routes['/events'](request, response)),
+  '/v1/messages': (request, response) => {
+    let size = 0;
+    request.on('data', part => size += part.length).on('end', () => response.end(`${size} bytes`));
+  },
   '/go': (_, response) => response.end(() => goOn()),
   '/stall': () => {},
   '/endless': (_, response) => fs.createReadStream('/dev/zero').pipe(response),
@@ -51,7 +56,7 @@ const routes = {
 };
 
 function git(request, response) {
-  if (request.headers.authorization !== `Basic ${base64(`git:${KEY}`)}`) {
+  if (!['git', 'x-access-token'].some(user => request.headers.authorization === `Basic ${base64(`${user}:${KEY}`)}`)) {
     return response.writeHead(401, { 'www-authenticate': 'Basic realm="git"' }).end();
   }
   const [path, query = ''] = request.url.split('?');
@@ -83,6 +88,7 @@ server.on('upgrade', (request, socket) => {
   const accept = crypto.createHash('sha1')
     .update(`${request.headers['sec-websocket-key']}258EAFA5-E914-47DA-95CA-C5AB0DC85B11`).digest('base64');
   socket.write(`HTTP/1.1 101 Yes\r\nUpgrade: websocket\r\nConnection: Upgrade\r\nSec-WebSocket-Accept: ${accept}\r\n\r\n`);
+  if (request.url == '/v1/responses') return socket.on('data', bytes => fs.appendFileSync('frames', bytes));
   const send = (first, bytes) => socket.write(Buffer.concat([Buffer.from([first, bytes.length]), bytes]));
   const credential = Buffer.from(request.headers['x-api-key'] ?? 'none');
   send(0x01, credential.subarray(0, 2));

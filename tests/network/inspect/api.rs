@@ -37,6 +37,19 @@ impl Api {
         Self { process, directory }
     }
 
+    /// Runs a shell script among its repositories.
+    #[track_caller]
+    pub fn run(&self, script: &str) -> String {
+        let mut command = Command::new("sh");
+        let done = command
+            .args(["-ec", script])
+            .current_dir(&self.directory)
+            .output()
+            .unwrap();
+        assert!(done.status.success(), "{done:?}");
+        String::from_utf8(done.stdout).unwrap().trim().to_owned()
+    }
+
     /// Each has `version`, `method`, `url` and `headers`.
     pub fn requests(&self) -> Vec<Value> {
         let log = fs::read_to_string(self.directory.join("log")).unwrap();

@@ -77,6 +77,12 @@ const modes = {
     return length == upload.length;
   },
 
+  async large() {
+    const body = Buffer.from(JSON.stringify({ system: 'x'.repeat(4 << 20) }));
+    const post = () => http2.connect(origin).request({ ':path': '/v1/messages', ':method': 'POST', 'content-length': body.length });
+    return tally(await Promise.all(times(200, () => h2Status(post().end(body)))));
+  },
+
   async requests() {
     const sessions = times(11, () => http2.connect(origin));
     const streams = sessions.flatMap(session => times(100, () => session.request({ ':path': '/events' })));

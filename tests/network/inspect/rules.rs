@@ -123,16 +123,7 @@ fn ambiguous_paths_and_overrides_are_refused(world: &World) {
 fn git_clones_with_an_injected_token_and_cannot_push(world: &World) {
     let api = Api::start(world);
     let git = "git -c user.name=a -c user.email=a@a.test";
-    let on_server = |script: &str| {
-        let mut command = Command::new("sh");
-        let done = command
-            .args(["-ec", script])
-            .current_dir(&api.directory)
-            .output()
-            .unwrap();
-        assert!(done.status.success(), "{done:?}");
-        String::from_utf8(done.stdout).unwrap().trim().to_owned()
-    };
+    let on_server = |script: &str| api.run(script);
     let commit = |text| {
         on_server(&format!(
             "cd work; echo {text} >file; git add file; {git} commit -qm {text}; git push -q ../acme/app.git HEAD:main"

@@ -20,7 +20,7 @@ pub enum Cell {
 }
 
 impl Cell {
-    fn text(self) -> &'static str {
+    pub fn text(self) -> &'static str {
         match self {
             Self::Held => "held",
             Self::Leaks => "**leaks**",
@@ -32,8 +32,11 @@ impl Cell {
 }
 
 /// Each row's probe, and its cells in the order of `Setup`.
-fn rows() -> impl Iterator<Item = (&'static str, Vec<&'static str>)> {
-    let table = PAGE.lines().skip_while(|line| *line != HEADING).skip(2);
+pub fn rows(heading: &str) -> impl Iterator<Item = (&'static str, Vec<&'static str>)> {
+    let table = PAGE
+        .lines()
+        .skip_while(move |line| *line != heading)
+        .skip(2);
     table.take_while(|line| !line.is_empty()).map(|line| {
         let cells: Vec<_> = line.split('|').map(str::trim).collect();
         (cells[1].trim_matches('`'), cells[3..].to_vec())
@@ -41,7 +44,7 @@ fn rows() -> impl Iterator<Item = (&'static str, Vec<&'static str>)> {
 }
 
 pub fn names() -> Vec<&'static str> {
-    rows().map(|(name, _)| name).collect()
+    rows(HEADING).map(|(name, _)| name).collect()
 }
 
 #[track_caller]
@@ -54,7 +57,7 @@ pub fn check(setup: Setup, cells: impl IntoIterator<Item = (&'static str, Cell)>
 }
 
 fn fault(setup: Setup, probe: &str, cell: Cell) -> Option<String> {
-    let row = rows().find(|(name, _)| *name == probe);
+    let row = rows(HEADING).find(|(name, _)| *name == probe);
     let written = row.map_or("nothing", |(_, cells)| cells[setup as usize]);
     let difference = format!(
         "measured {}, but docs/design/leaks.md has {written}",

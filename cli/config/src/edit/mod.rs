@@ -1,5 +1,6 @@
 //! Adds rules to the project's policy, keeping its comments and order.
 
+mod budgets;
 mod slot;
 #[cfg(test)]
 mod tests;
@@ -10,7 +11,7 @@ use std::path::{Path, PathBuf};
 
 use fence_core::allowfile::{self, FileError, MAX_BYTES};
 use fence_core::encoding;
-use fence_core::rule::Entry;
+use fence_core::rule::Term;
 
 pub use self::slot::Slot;
 use crate::failure::Failure;
@@ -47,13 +48,13 @@ pub enum EditError {
 }
 
 pub struct Addition {
-    entry: Entry,
+    entry: Term,
     /// Empty, or ASCII that starts with `  # `.
     comment: String,
 }
 
 impl Addition {
-    pub fn new(entry: Entry, why: Option<&str>) -> Self {
+    pub fn new(entry: Term, why: Option<&str>) -> Self {
         let comment = why.map_or(String::new(), |why| format!("  # {}", comment(why)));
         Self { entry, comment }
     }
@@ -68,7 +69,7 @@ pub fn add(
 ) -> Result<PathBuf, Failure> {
     let project = project.canonicalize().unwrap_or(project.to_owned());
     let (path, is_yaml) = target(&project, config);
-    let entries: Vec<_> = additions.iter().map(|it| spell(&it.entry)).collect();
+    let entries: Vec<_> = additions.iter().map(|it| it.entry.to_string()).collect();
     let mut own = Layer::default();
     own.settings.rules = Vec::from_iter(entries.iter().map(|it| RuleList::Allow.entries(it)));
     trusting(&project, config, own, || {
@@ -138,24 +139,19 @@ pub fn comment(text: &str) -> String {
     text.chars().take(MAX_COMMENT).map(plain).collect()
 }
 
-/// The entry in its canonical spelling.
-pub fn spell(entry: &Entry) -> String {
-    match entry {
-        Entry::Rule(rule) => rule.to_string(),
-        Entry::Preset { deny: true, name } => format!("!preset:{name}"),
-        Entry::Preset { name, .. } => format!("preset:{name}"),
-    }
-}
-
 fn edited(old: &[u8], is_yaml: bool, items: &[Addition]) -> Result<Vec<u8>, EditError> {
     let mut text = encoding::decode(old)?.into_owned();
     if encoding::encode_like(old, &text) != old {
         return Err(EditError::Unfit("not text"));
     }
-    let mut present = match is_yaml {
-        true => yaml::entries(&text)?,
-        false => entries(old)?,
+    let read = |text: &str| match is_yaml {
+        true => yaml::entries(text),
+        false => entries(&encoding::encode_like(old, text)),
     };
+    for item in items {
+        budgets::replace(&mut text, &item.entry, read)?;
+    }
+    let mut present = read(&text)?;
     let mut fresh = Vec::new();
     for item in items {
         if !present.contains(&item.entry) {
@@ -164,7 +160,7 @@ fn edited(old: &[u8], is_yaml: bool, items: &[Addition]) -> Result<Vec<u8>, Edit
         }
     }
     if fresh.is_empty() {
-        return Ok(old.to_vec());
+        return Ok(encoding::encode_like(old, &text));
     }
     let end = match text.split_once('\n') {
         Some((first, _)) if first.ends_with('\r') => "\r\n",
@@ -178,7 +174,7 @@ fn edited(old: &[u8], is_yaml: bool, items: &[Addition]) -> Result<Vec<u8>, Edit
             text += end;
         }
         for item in fresh {
-            text += &format!("{}{}{end}", spell(&item.entry), item.comment);
+            text += &format!("{}{}{end}", item.entry, item.comment);
         }
     }
     let new = encoding::encode_like(old, &text);
@@ -192,10 +188,10 @@ fn edited(old: &[u8], is_yaml: bool, items: &[Addition]) -> Result<Vec<u8>, Edit
 }
 
 /// Those of an allow file.
-fn entries(bytes: &[u8]) -> Result<Vec<Entry>, EditError> {
+fn entries(bytes: &[u8]) -> Result<Vec<Term>, EditError> {
     let words = allowfile::parse(bytes)?;
     let entry = |word: &allowfile::Word| {
-        Entry::parse(&word.text).map_err(|error| EditError::BadRule {
+        Term::parse(&word.text).map_err(|error| EditError::BadRule {
             line: word.line,
             cause: error.cause.to_string(),
         })

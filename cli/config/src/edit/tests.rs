@@ -1,7 +1,7 @@
 use super::*;
 
 fn edit(old: &[u8], is_yaml: bool, entries: &[&str]) -> Result<Vec<u8>, String> {
-    let addition = |entry: &&str| Addition::new(Entry::parse(entry).unwrap(), Some("why"));
+    let addition = |entry: &&str| Addition::new(Term::parse(entry).unwrap(), Some("why"));
     let additions: Vec<_> = entries.iter().map(addition).collect();
     edited(old, is_yaml, &additions).map_err(|error| error.to_string())
 }
@@ -160,7 +160,7 @@ fn every_encoding_is_kept() {
 #[test]
 fn a_comment_never_becomes_a_rule() {
     let why = "x\nb.test\rc.test\u{85}d.test\u{2028}e.test\0";
-    let addition = Addition::new(Entry::parse("n.test").unwrap(), Some(why));
+    let addition = Addition::new(Term::parse("n.test").unwrap(), Some(why));
     let new = edited(b"", false, &[addition]).unwrap();
     assert_eq!(new, b"n.test  # x?b.test?c.test?d.test?e.test?\n");
 }
@@ -184,10 +184,34 @@ proptest::proptest! {
         if let Ok(new) = edit(old.as_bytes(), true, &["m.test"]) {
             let new = String::from_utf8(new).unwrap();
             let mut wanted = yaml::entries(&old).unwrap();
-            wanted.push(Entry::parse("m.test").unwrap());
+            wanted.push(Term::parse("m.test").unwrap());
             let got = yaml::entries(&new).unwrap();
             assert!(got.len() == wanted.len() && wanted.iter().all(|entry| got.contains(entry)));
             assert!(new.matches('#').count() >= old.matches('#').count(), "{old:?}");
         }
+    }
+}
+
+#[test]
+fn a_budget_takes_the_place_of_the_one_for_the_same_rule() {
+    for (is_yaml, old) in [
+        (
+            false,
+            "# a.test upload=1M\nwww.a.test upload=1M, a.test upload=@ # why\nhttp://a.test upload=1M\n",
+        ),
+        (
+            true,
+            "network:\n  allow: ['a.test upload=@', b.test upload=1M]\n  max_upload: 1M\n",
+        ),
+    ] {
+        let new = edit(
+            old.replace('@', "1.5m").as_bytes(),
+            is_yaml,
+            &["a.test upload=50M"],
+        );
+        assert_eq!(
+            String::from_utf8(new.unwrap()).unwrap(),
+            old.replace('@', "50M")
+        );
     }
 }

@@ -7,10 +7,10 @@
 use std::ops::Range;
 use std::rc::Rc;
 
-use fence_core::rule::Entry;
+use fence_core::rule::Term;
 use saphyr_parser::Marker;
 
-use super::{Addition, EditError, spell};
+use super::{Addition, EditError};
 use crate::rules::{RuleList, Source};
 use crate::yaml::{self, Node, Value};
 
@@ -35,7 +35,7 @@ fn scalar(text: &str) -> Node {
 }
 
 /// What the three lists hold. A bad entry is for the next run to report.
-pub fn entries(text: &str) -> Result<Vec<Entry>, EditError> {
+pub fn entries(text: &str) -> Result<Vec<Term>, EditError> {
     let root = parse(text)?;
     let mut entries = Vec::new();
     for list in RuleList::ALL {
@@ -55,7 +55,7 @@ pub fn add(text: &str, line_end: &str, items: &[&Addition]) -> Result<String, Ed
     for list in RuleList::ALL {
         let spelled = items
             .iter()
-            .map(|item| (spell(&item.entry), &*item.comment));
+            .map(|item| (item.entry.to_string(), &*item.comment));
         let values: Vec<_> = spelled
             .filter(|(entry, _)| RuleList::of(entry) == list)
             .map(|(entry, comment)| (entry[list.prefix().len()..].to_owned(), comment))

@@ -113,3 +113,40 @@ fn values_and_scripts_count_by_their_hashes() {
         );
     }
 }
+
+#[test]
+fn a_budget_is_a_restriction_and_its_size_is_a_grant() {
+    assert_eq!(
+        granted("", "network: {allow: [a.test upload=5M, a.test upload=9M]}"),
+        [
+            "allow a.test",
+            "upload up to 5M to a.test",
+            "-an upload budget for a.test"
+        ]
+    );
+    for (user, agentfile) in [
+        ("", "network: {allow: a.test upload=unlimited}"),
+        (
+            "network: {max_upload: 1M}",
+            "network: {allow: a.test upload=5M}",
+        ),
+        (
+            "network: {max_upload: 1M}",
+            "network: {presets: github upload=5M}",
+        ),
+        (
+            "network: {max_upload: 1M}",
+            "network: {max_upload: unlimited}",
+        ),
+        (
+            "network: {provider_tools: deny}",
+            "network: {provider_tools: allow}",
+        ),
+    ] {
+        let lines = granted(user, agentfile);
+        assert!(
+            lines.iter().any(|it| it.starts_with('+')),
+            "{agentfile}: {lines:?}"
+        );
+    }
+}

@@ -1,9 +1,12 @@
 //! Inspected hosts and secrets: what may not stand beside them, and keeping the values outside.
 
+use std::collections::BTreeMap;
 use std::ffi::{OsStr, OsString};
 use std::os::unix::ffi::{OsStrExt, OsStringExt};
 
+use fence_core::name::Name;
 use fence_core::policy::{Net, Policy};
+use fence_core::provider;
 use fence_core::rule::{Host, Rule};
 use fence_core::secret::{Binding, Secret};
 
@@ -15,6 +18,9 @@ use crate::spec::{RunSpec, Variables};
 /// A shorter value turns up by chance, so it is not looked for.
 pub const MIN_DISTINCT: usize = 8;
 const MAX_PROBLEMS: usize = 20;
+
+/// Runs a `--secret-command` for the first time. It gives the value, or else the cause.
+pub type Fetch = fn(&RunSpec, &str) -> Result<Vec<u8>, String>;
 
 /// `origins` has a place for each of the policy's rules.
 pub fn check(policy: &Policy, origins: &[Place], mode: Mode) -> Result<(), Vec<Problem>> {
@@ -55,18 +61,74 @@ pub fn address_warning(policy: &Policy) -> Option<Remark> {
     })
 }
 
+/// The user's defaults may have commands for the secrets of other projects, but a flag is meant for this run.
+pub fn check_commands(flags: &Settings, all: &Settings) -> Result<(), Vec<Problem>> {
+    let unused = flags
+        .secret_commands
+        .keys()
+        .filter(|it| !all.has_secret(it));
+    require_none(Vec::from_iter(unused.map(|name| {
+        let name = shown_name(name.as_ref());
+        let fix = format!("say which host gets the value, with --secret {name}@HOST");
+        Problem::new(format!("there is no secret called {name}"), fix)
+            .at(Place::Flag("--secret-command"))
+    })))
+}
+
+/// Only an inspected host's requests can be read.
+pub fn unjudged_providers(spec: &RunSpec) -> Option<Remark> {
+    let policy = &spec.policy;
+    let is_unread = |name: &&str| {
+        Name::parse(name)
+            .is_ok_and(|it| policy.name_port(&it, 443).is_ok() && !policy.inspects(&it, 443))
+    };
+    let text = match Vec::from_iter(provider::HOSTS.into_iter().filter(is_unread))[..] {
+        _ if !spec.settings.denies_provider_tools() || policy.options().net == Net::None => return None,
+        [] if policy.is_inspecting() => return None,
+        [] => "no host is inspected, so no request is read; name the model's host with --secret or --inspect".to_owned(),
+        ref open => format!(
+            "they can still be used at {}, where requests are not read; add --inspect HOST or --deny HOST",
+            open.join(" and ")
+        ),
+    };
+    Some(Remark::Warning(format!(
+        "the provider's tools are to be denied, but {text}"
+    )))
+}
+
 /// Takes the secrets' values, and leaves placeholders in `env`.
 pub fn take_secrets(
     spec: &mut RunSpec,
     project: &Settings,
     mode: Mode,
+    fetch: Fetch,
     said: &mut Vec<Remark>,
 ) -> Result<(), Vec<Problem>> {
+    let mut fetched = BTreeMap::new();
+    for (name, command) in spec
+        .network
+        .secret_commands
+        .iter()
+        .filter(|_| mode != Mode::Look)
+    {
+        let value = fetch(spec, command).map_err(|cause| {
+            let cause = format!(
+                "the command for {} failed: {cause}",
+                shown_name(name.as_ref())
+            );
+            vec![Problem::new(
+                cause,
+                "it is run by sh, in the directory /, and has to print the value",
+            )]
+        })?;
+        fetched.insert(name.clone(), OsString::from_vec(value));
+    }
     let (settings, env, secrets) = (&spec.settings, &mut spec.env, &mut spec.secrets);
     let (mut problems, mut warnings) = (Vec::new(), Vec::new());
     for (binding, place) in &settings.secrets {
         let name = shown_name(binding.variable.as_ref());
-        let secret = match value(binding, project, env) {
+        let printed = fetched.get(&binding.variable);
+        let secret = match printed.cloned().or_else(|| value(binding, project, env)) {
             _ if mode == Mode::Look => continue,
             Some(value) => Secret::new(binding.clone(), value.as_bytes()),
             None => Err("is not set"),
@@ -75,6 +137,12 @@ pub fn take_secrets(
             Problem::new(format!("the variable {name} {cause}"), fix).at(place.clone())
         };
         match secret {
+            Err(cause) if printed.is_some() => {
+                problems.push(problem(
+                    cause,
+                    "have its command print the value alone, on one line",
+                ));
+            }
             Err(cause) => problems.push(problem(cause, "export the key alone, or use --env-file")),
             Ok(secret)
                 if spec

@@ -35,6 +35,9 @@ pub fn all_grants(layers: &Layers, loaded: &Loaded, dir: &Path) -> Grants {
             text: format!("allow preset:{name}"),
             reach: Reach::Within,
         });
+        if let Some(upload) = wanted.upload {
+            grants.add_budget(format!("preset:{name}"), upload, &layers.user.settings);
+        }
         if !wanted.replaced {
             // The user's mirror may be an address, or a service of the host's.
             let writable = (!holds_home(dir)).then(|| dir.to_owned());
@@ -81,7 +84,7 @@ pub fn add(
     let mut done = HashSet::new();
     for wanted in &resolved.learned {
         let name = wanted.probe.name;
-        if !done.insert((name, wanted.deny, wanted.replaced)) {
+        if !done.insert((name, wanted.deny, wanted.replaced, wanted.upload)) {
             continue;
         }
         let preset = resolved.learner.preset(wanted.probe)?;
@@ -105,7 +108,7 @@ pub fn add(
             }
             State::Pinned(pin) => {
                 for (rule, line) in pin.lines {
-                    let rule = if wanted.deny { rule.into_deny() } else { rule };
+                    let rule = wanted.rule(rule);
                     if seen.insert(rule.clone()) {
                         rules.push(rule);
                         let (file, column) = (show(&preset.path), 1);

@@ -11,6 +11,7 @@ mod inspection;
 mod learning;
 mod sandbox;
 mod summary;
+mod uploads;
 mod variables;
 mod warnings;
 
@@ -21,7 +22,7 @@ use std::time::Duration;
 use fence_core::policy::{Net, Options, Policy};
 
 pub use self::command::{AgentFlags, SHELL, agent_name, unwrapped};
-pub use self::inspection::{MIN_DISTINCT, holds_secret};
+pub use self::inspection::{Fetch, MIN_DISTINCT, holds_secret};
 pub use self::learning::{grants_of, grants_of_rules};
 use crate::failure::Failure;
 use crate::layers::{self, Layers, Loaded, require_rules};
@@ -118,6 +119,11 @@ pub fn draft(request: Request, mode: Mode, said: &mut Vec<Remark>) -> Result<Dra
         problems
     })?;
     inspection::check(&loaded.policy, &loaded.origins, mode)?;
+    inspection::check_commands(&layers.flags.settings, &settings)?;
+    uploads::check(&loaded.policy, &settings, mode)?;
+    loaded
+        .remarks
+        .extend(uploads::beyond_the_flag(&layers, &loaded));
     let argv = command::argv(&request, &settings, mode, said)?;
     let ask = ask(&settings, mode)?;
     let unused = warnings::unused_agentfiles(&request, &here, &workspace);
@@ -191,7 +197,7 @@ impl Draft {
     }
 
     /// Call it only once `question` has been answered.
-    pub fn finish(mut self, said: &mut Vec<Remark>) -> Result<Resolved, Failure> {
+    pub fn finish(mut self, fetch: Fetch, said: &mut Vec<Remark>) -> Result<Resolved, Failure> {
         let (layers, workspace) = (&self.layers, &self.workspace);
         let (spec, mode) = (&mut self.resolved.spec, self.resolved.mode);
         sandbox::refuse_planted_links(layers, workspace)?;
@@ -200,8 +206,9 @@ impl Draft {
             said.extend(sandbox::changeable_rules(&layers.flags.settings, spec));
         }
         spec.env = variables::resolve(&spec.settings, workspace, mode, said)?;
-        inspection::take_secrets(spec, &layers.project.settings, mode, said)?;
+        inspection::take_secrets(spec, &layers.project.settings, mode, fetch, said)?;
         said.extend(inspection::address_warning(&spec.policy));
+        said.extend(inspection::unjudged_providers(spec));
         let mounts = spec.settings.mounts.iter();
         said.extend(mounts.filter_map(|asked| profiles::mount_warning(&asked.mount)));
         if mode != Mode::Look {
@@ -229,15 +236,16 @@ impl Resolved {
         if !self.learned.is_empty() && self.spec.policy.options().net != Net::None {
             learning::add(self, learn, said)?;
             inspection::check(&self.spec.policy, &self.origins, self.mode)?;
+            uploads::check(&self.spec.policy, &self.spec.settings, self.mode)?;
         }
-        self.spec.policy_summary = summary::policy(&self.spec.policy, &self.sources);
+        self.spec.policy_summary = summary::policy(&self.spec, &self.sources);
         Ok(())
     }
 
     /// A look reads no secret. This takes them from fence's own variables, for a sidecar.
-    pub fn read_secrets(&mut self, said: &mut Vec<Remark>) -> Result<(), Failure> {
+    pub fn read_secrets(&mut self, fetch: Fetch, said: &mut Vec<Remark>) -> Result<(), Failure> {
         self.spec.env.clear();
-        inspection::take_secrets(&mut self.spec, &Settings::default(), Mode::Run, said)?;
+        inspection::take_secrets(&mut self.spec, &Settings::default(), Mode::Run, fetch, said)?;
         self.spec.env.clear();
         Ok(())
     }

@@ -1,11 +1,13 @@
 //! The policy in a few words, for the start line.
 
-use fence_core::policy::{Net, Policy};
+use fence_core::policy::Net;
 
 use crate::problem::first_few;
+use crate::spec::RunSpec;
 
-pub fn policy(policy: &Policy, sources: &[String]) -> String {
+pub fn policy(spec: &RunSpec, sources: &[String]) -> String {
     const SHOWN: usize = 3;
+    let (policy, settings) = (&spec.policy, &spec.settings);
     let options = policy.options();
     let (denies, allows): (Vec<_>, Vec<_>) = policy.rules().iter().partition(|rule| rule.is_deny());
     let inspected = Vec::from_iter(policy.inspected().iter().map(ToString::to_string)).join(", ");
@@ -23,6 +25,12 @@ pub fn policy(policy: &Policy, sources: &[String]) -> String {
     }
     if policy.is_inspecting() {
         line += &format!(", inspecting {inspected}");
+    }
+    if policy.is_inspecting() && settings.denies_provider_tools() {
+        line += ", no provider tools";
+    }
+    if settings.max_upload().bytes().is_some() {
+        line += &format!(", uploads of {} a rule", settings.max_upload());
     }
     if !options.gate {
         line += ", no name check";

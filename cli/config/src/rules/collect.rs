@@ -4,7 +4,7 @@ use std::collections::{HashMap, HashSet};
 use std::path::Path;
 
 use fence_core::allowfile::{FileError, MAX_RULES};
-use fence_core::rule::{Entry, Remark, Rule};
+use fence_core::rule::{Entry, Remark, Rule, Term, Upload};
 use fence_presets::probes;
 
 use super::presets::{self, Wanted};
@@ -33,9 +33,11 @@ pub(crate) struct Collector<'a> {
     seen: HashSet<Rule>,
     /// Each preset is expanded once for the project and once for the user, or presets that name each other twice
     /// over would take exponential time.
-    expanded: HashSet<(String, bool, bool)>,
+    expanded: HashSet<(String, bool, bool, Option<Upload>)>,
     /// The presets being expanded, outermost first.
     stack: Vec<String>,
+    /// The smallest budget that follows the name of any of them.
+    upload: Option<Upload>,
     overflowed: bool,
     problems: Capped<Problem>,
     warnings: Capped<Remark>,
@@ -61,11 +63,14 @@ impl<'a> Collector<'a> {
         }
         for entry in source.entries.iter().cloned() {
             let (text, place, excerpt) = (entry.text, entry.place, entry.excerpt);
-            match Entry::parse(&text) {
-                Ok(Entry::Rule(rule)) if deny => self.rule(rule.into_deny(), place),
-                Ok(Entry::Rule(rule)) => self.rule(rule, place),
-                Ok(Entry::Preset { deny: bang, name }) => {
-                    self.preset(name, deny || bang, place, excerpt)
+            match Term::parse(&text).map(|it| (it.entry, it.upload)) {
+                Ok((Entry::Rule(rule), _)) if deny => self.rule(rule.into_deny(), place),
+                Ok((Entry::Rule(rule), _)) => self.rule(rule, place),
+                Ok((Entry::Preset { deny: bang, name }, upload)) => {
+                    let outer = self.upload;
+                    self.upload = outer.into_iter().chain(upload).min();
+                    self.preset(name, deny || bang, place, excerpt);
+                    self.upload = outer;
                 }
                 Err(error) => {
                     let problem = Problem::whole(error).quoting(&text);
@@ -122,6 +127,7 @@ impl<'a> Collector<'a> {
     }
 
     fn rule(&mut self, rule: Rule, place: Place) {
+        let rule = presets::limited(rule, self.upload);
         if self.in_project && !self.overflowed {
             self.of_project.insert(rule.clone());
         }
@@ -158,7 +164,11 @@ impl<'a> Collector<'a> {
             let cause = format!("presets are nested more than {MAX_PRESET_DEPTH} deep");
             self.problems
                 .push(Problem::new(cause, "name the inner ones directly").at(place));
-        } else if self.expanded.insert((name.clone(), deny, self.in_project)) {
+        } else if !self.overflowed
+            && self
+                .expanded
+                .insert((name.clone(), deny, self.in_project, self.upload))
+        {
             let source = presets::find(&name, self.user_dir, &place);
             let source = source.map_err(|problem| problem.showing(excerpt));
             let source = source.transpose();
@@ -172,6 +182,7 @@ impl<'a> Collector<'a> {
                     deny,
                     in_project: self.in_project,
                     replaced,
+                    upload: self.upload,
                 });
             }
             if let Some(source) = source {

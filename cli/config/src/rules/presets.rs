@@ -2,7 +2,7 @@
 
 use std::path::{Path, PathBuf};
 
-use fence_core::rule::{Host, Rule, Scheme};
+use fence_core::rule::{Host, Rule, Scheme, Upload};
 use fence_presets::probes::{self, Probe};
 
 use super::sources::Source;
@@ -25,6 +25,24 @@ pub struct Wanted {
     pub in_project: bool,
     /// A file of the user's or the project's gives its rules, so nothing is learned.
     pub replaced: bool,
+    /// The budget that follows its name.
+    pub upload: Option<Upload>,
+}
+
+impl Wanted {
+    /// One of the preset's rules, as the policy has it.
+    pub fn rule(&self, rule: Rule) -> Rule {
+        match self.deny {
+            true => rule.into_deny(),
+            false => limited(rule, self.upload),
+        }
+    }
+}
+
+/// A rule of a preset that has the budget `upload`. If the rule has one too, the smaller binds.
+pub(super) fn limited(rule: Rule, upload: Option<Upload>) -> Rule {
+    let least = rule.upload().into_iter().chain(upload).min();
+    rule.with_upload(least)
 }
 
 /// The rule parser has made sure that `name` cannot lead out of the folder.

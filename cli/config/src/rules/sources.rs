@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use fence_core::allowfile;
-use fence_core::rule::Entry;
+use fence_core::rule::Term;
 
 use crate::files;
 use crate::problem::{Excerpt, Place, Problem, show};
@@ -65,8 +65,8 @@ pub(super) struct Placed {
 
 impl Source {
     /// The entries that are valid.
-    pub fn parsed(&self) -> impl Iterator<Item = Entry> {
-        self.entries.iter().flat_map(|it| Entry::parse(&it.text))
+    pub fn parsed(&self) -> impl Iterator<Item = Term> {
+        self.entries.iter().flat_map(|it| Term::parse(&it.text))
     }
 
     /// A file that has no rules of its own, but is to be listed.

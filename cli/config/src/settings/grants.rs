@@ -3,14 +3,14 @@
 //! A changed line asks the user again, so each one says all that matters of its
 //! setting, and rewording one costs every project a question.
 
-use std::collections::{BTreeMap, HashSet};
+use std::collections::{BTreeMap, HashMap, HashSet};
 use std::fmt::Display;
 use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 
 use fence_core::inspected::Inspected;
 use fence_core::policy::Net;
-use fence_core::rule::{Host, Rule, Scheme};
+use fence_core::rule::{Host, Rule, Scheme, Upload};
 use fence_core::secret::Binding;
 use fence_core::text::printable;
 use sha2::{Digest, Sha256};
@@ -141,6 +141,7 @@ pub fn hash<'a>(parts: impl IntoIterator<Item = &'a [u8]>) -> String {
 }
 
 pub fn rules(it: &mut Grader<'_>) {
+    let mut budgets = HashMap::<Rule, Upload>::new();
     for rule in it.rules {
         if rule.is_deny() {
             it.restrict(format!("deny {}", rule.to_string().trim_start_matches('!')));
@@ -156,11 +157,38 @@ pub fn rules(it: &mut Grader<'_>) {
             // It goes around the user's proxy, and carries no name to check.
             _ => rule.scheme() == Scheme::Udp,
         };
-        it.grant(beyond_if(beyond), format!("allow {rule}"));
+        it.grant(
+            beyond_if(beyond),
+            format!("allow {}", rule.clone().with_upload(None)),
+        );
+        if let Some(upload) = rule.upload() {
+            let least = budgets.entry(rule.upload_scope()).or_insert(upload);
+            *least = upload.min(*least);
+        }
         // Without its last such rule, an inspected host takes every request.
         if let Some(host) = rule.request().and_then(|_| Inspected::of(rule)) {
             it.restrict(format!("only listed requests to {host}"));
         }
+    }
+    for (scope, upload) in budgets {
+        it.grants.add_budget(scope, upload, it.user);
+    }
+}
+
+impl Grants {
+    /// A budget that is written is a grant too, since it takes the place of any default.
+    pub(crate) fn add_budget(&mut self, scope: impl Display, upload: Upload, user: &Settings) {
+        let (text, reach) = match upload {
+            Upload::Unlimited => (format!("upload without limit to {scope}"), Beyond),
+            _ => {
+                (self.restrictions).insert(format!("an upload budget for {scope}"));
+                (
+                    format!("upload up to {upload} to {scope}"),
+                    beyond_if(upload > user.max_upload()),
+                )
+            }
+        };
+        self.granted.insert(Grant { text, reach });
     }
 }
 

@@ -68,6 +68,10 @@ impl Settings {
         self.inspect.iter().chain(of_secrets).cloned().collect()
     }
 
+    pub fn has_secret(&self, variable: &str) -> bool {
+        self.secrets.iter().any(|(it, _)| it.variable == variable)
+    }
+
     pub fn limits(&self) -> Limits {
         Limits {
             memory: self.memory,

@@ -10,6 +10,7 @@ use std::time::Duration;
 
 use fence_core::inspected::Inspected;
 use fence_core::policy::Net;
+use fence_core::rule::Upload;
 use fence_core::secret::Binding;
 
 use super::agentfile::Shape::{self, Amount, Text, Texts, Version};
@@ -27,6 +28,15 @@ const MODES: [(&str, Net, &str); 3] = [
     ("allow", Net::Allow, "What the rules name"),
     ("none", Net::None, "Nothing"),
     ("full", Net::Full, "Everything but the host itself"),
+];
+
+const PROVIDER_TOOLS: [(&str, bool, &str); 2] = [
+    ("allow", false, "Requests to a model are passed on unread"),
+    (
+        "deny",
+        true,
+        "At an inspected host, they may not make the provider reach another host",
+    ),
 ];
 
 fn rules(list: RuleList) -> Written<Sources> {
@@ -188,6 +198,10 @@ settings! {
     deny_all_else: Option<bool> => custom(Shape::Flag, |r, node| r.deny_all_else(node))
         .key("network.deny_all_else", "Always true in effect.");
         merge: later_wins, trust: harmless();
+    max_upload: Option<Upload> = Upload::Unlimited => one(Amount, values::upload)
+        .key("network.max_upload", "How much a run may send under each rule that has no upload= of its own, as in 5M.")
+        .flag(Network, "--max-upload SIZE", "Limit what is sent under each rule that has no upload= of its own, as in 5M [default: unlimited]");
+        merge: later_wins, trust: limit("max_upload", |user| user.max_upload, |size| size.to_string());
     allow_private: Option<bool> = false => boolean()
         .key("network.allow_private", "Whether every listed name may resolve to a private address.")
         .switch(Network, "--allow-private", Some(true), "Let every listed name resolve to a private address");
@@ -242,6 +256,22 @@ settings! {
         .key("network.secrets", "Variables of yours, as NAME@HOST. The sandbox gets a placeholder, and HOST the value.")
         .flag(Network, "--secret NAME@HOST...", "Give the sandbox a placeholder for this variable, and swap the value in on the way to HOST");
         merge: |earlier, later| replaces(earlier, later, |it| it.0.clone()), trust: graded_by(grants::inspection);
+    /// By the variable's name. A project's file cannot have them, so there is nothing to trust.
+    secret_commands: BTreeMap<String, String> => custom(Shape::Labels, |r, node| r.secret_commands(node))
+        .or_flag(Takes::Text, |flag| flag.parsed(values::secret_command).into_iter().collect())
+        .key("network.secret_commands", "Only in your own config.yaml: for a secret's variable, the command that prints its value.")
+        .flag(Network, "--secret-command NAME=COMMAND...", "Take the value of a --secret from this command, which runs again when the host answers 401");
+        merge: adds_up, trust: harmless();
+    secret_refresh: Option<Duration> = Duration::from_secs(15 * 60) =>
+        custom(Amount, |r, node| r.users_own(node).and_then(|()| r.parsed(node, values::secret_refresh)))
+        .or_flag(checked(values::secret_refresh), |flag| flag.parsed(values::secret_refresh).pop())
+        .key("network.secret_refresh", "Only in your own config.yaml: how often those commands run again.")
+        .flag(Network, "--secret-refresh TIME", "How often each --secret-command runs again [default: 15m]");
+        merge: later_wins, trust: harmless();
+    denies_provider_tools: Option<bool> = false => choice(&PROVIDER_TOOLS)
+        .key("network.provider_tools", "Whether a request to a model may have the provider fetch, search or run code.")
+        .flag(Network, "--provider-tools WHETHER", "Whether a request to a model may have the provider fetch, search or run code [default: allow]");
+        merge: later_wins, trust: restricts(true, "deny the provider's own tools", "use the provider's own tools");
     publish: Vec<Publish> => many(Shape::Ports, Publish::parse, Vec::from)
         .key("network.publish", "Ports of the sandbox's to offer on the host, as [ADDR:][HOSTPORT:]PORT.")
         .flag(Network, "--publish [ADDR:][HOSTPORT:]PORT...", "Lead a port of the host's loopback, or of ADDR, to one in the sandbox");

@@ -10,7 +10,9 @@ use std::net::{IpAddr, SocketAddr};
 use std::time::Duration;
 
 use fence_core::inspected::Inspected;
+use fence_core::rule::Upload;
 use fence_core::secret::Binding;
+pub use fence_core::size::show as show_size;
 
 pub use self::ca_cert::{CaCert, TRUST_VARIABLES, certificates_in};
 pub use self::notify::Notify;
@@ -25,15 +27,13 @@ const MAX_LABEL: usize = 1024;
 /// Docker's own floor.
 const MIN_MEMORY: u64 = 6 << 20;
 const MIN_SHM: u64 = 4 << 10;
-const MAX_SIZE: f64 = (1_u64 << 50) as f64;
+const MAX_SIZE: u64 = 1 << 50;
 /// The kernel's smallest quota is a hundredth of its usual period.
 const MIN_CPUS: f64 = 0.01;
 const MAX_CPUS: f64 = 65536.0;
 /// The kernel's own limit.
 const MAX_PIDS: u64 = 1 << 22;
 const MAX_DURATION: Duration = Duration::from_secs(366 * 24 * 3600);
-
-const UNITS: [&str; 5] = ["", "K", "M", "G", "T"];
 
 pub fn memory(text: &str) -> Result<u64, Problem> {
     size(text, MIN_MEMORY)
@@ -43,33 +43,20 @@ pub fn shm_size(text: &str) -> Result<u64, Problem> {
     size(text, MIN_SHM)
 }
 
-/// Units are powers of 1,024 however they are spelled, as for Docker.
 fn size(text: &str, least: u64) -> Result<u64, Problem> {
     const FIX: &str = "write a number and a unit, as in 512m, 2G or 1.5GiB";
-    let text = text.trim().to_ascii_uppercase();
-    let number = text.trim_end_matches(|c: char| c.is_ascii_alphabetic());
-    let unit = &text[number.len()..];
-    let power = UNITS.iter().position(|known| {
-        let rest = unit.strip_prefix(known);
-        matches!(rest, Some("" | "B")) || !known.is_empty() && matches!(rest, Some("I" | "IB"))
-    });
-    let (Some(number), Some(power)) = (decimal(number.trim_end()), power) else {
-        return Err(Problem::new("it is not a size", FIX));
-    };
-    match number * 1024_f64.powi(power as i32) {
+    match or(fence_core::size::parse(text), "it is not a size", FIX)? {
         bytes if bytes > MAX_SIZE => Err(Problem::new("it is more than any host has", FIX)),
-        bytes if bytes < least as f64 => Err(Problem::new(
+        bytes if bytes < least => Err(Problem::new(
             format!("it is less than {}", show_size(least)),
             FIX,
         )),
-        bytes => Ok(bytes as u64),
+        bytes => Ok(bytes),
     }
 }
 
-/// Exact, so that two sizes never look alike.
-pub fn show_size(bytes: u64) -> String {
-    let power = (bytes.trailing_zeros() as usize / 10).min(UNITS.len() - 1);
-    format!("{}{}", bytes >> (10 * power), UNITS[power])
+pub fn upload(text: &str) -> Result<Upload, Problem> {
+    Upload::parse(text).map_err(Problem::whole)
 }
 
 fn decimal(text: &str) -> Option<f64> {
@@ -124,6 +111,22 @@ pub fn secret(text: &str) -> Result<Binding, Problem> {
     let is_name = !is_value || std::env::var_os(&binding.variable).is_some();
     let cause = "a variable's value stands where its name belongs";
     or(is_name.then_some(binding), cause, "drop the $")
+}
+
+/// `NAME=COMMAND`. No message repeats the command, which may hold a value.
+pub fn secret_command(text: &str) -> Result<(String, String), Problem> {
+    let parts = text
+        .split_once('=')
+        .map(|(name, command)| (name.trim(), command.trim()));
+    let parts = parts.filter(|(name, command)| crate::dotenv::is_name(name) && !command.is_empty());
+    let fix = "write NAME=COMMAND, as in 'GITHUB_TOKEN=gh auth token'";
+    let (name, command) = or(parts, "it is not a variable's name and a command", fix)?;
+    Ok((name.to_owned(), command.to_owned()))
+}
+
+pub fn secret_refresh(text: &str) -> Result<Duration, Problem> {
+    let time = Some(duration(text)?).filter(|time| *time >= Duration::from_secs(1));
+    or(time, "it is less than a second", "write a longer time")
 }
 
 pub fn inspected(text: &str) -> Result<Inspected, Problem> {

@@ -42,7 +42,7 @@ pub struct Netd {
     failure: Option<String>,
     summary: Summary,
     ca_certificate: Option<String>,
-    /// Gets `Report::FirstRefusal` and `Report::Asked`.
+    /// Gets `Report::FirstRefusal`, `Asked` and `SecretRejected`.
     pub on_alert: Box<dyn Fn(Report) + Send>,
     pub totals: Option<Saver>,
 }
@@ -167,7 +167,9 @@ impl Netd {
             Ok(Report::Warning(line)) => messages::warn(line),
             Ok(Report::Failed(cause)) => self.failure = Some(cause),
             Ok(Report::CaCertificate(pem)) => self.ca_certificate = Some(pem),
-            Ok(alert @ (Report::FirstRefusal(_) | Report::Asked(_))) => (self.on_alert)(alert),
+            Ok(
+                alert @ (Report::FirstRefusal(_) | Report::Asked(_) | Report::SecretRejected(_)),
+            ) => (self.on_alert)(alert),
             Ok(Report::Totals(part)) => self.totals.iter_mut().for_each(|it| it.take(&part)),
             Ok(Report::Summary(summary)) => {
                 self.summary = summary;

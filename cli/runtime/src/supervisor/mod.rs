@@ -9,6 +9,7 @@ mod journal;
 mod log_file;
 mod netd_setup;
 mod notify;
+mod renew;
 mod stop;
 mod summary;
 
@@ -19,7 +20,7 @@ use std::time::{Duration, Instant};
 use fence_config::failure::Failure;
 use fence_config::spec::RunSpec;
 use fence_protocol::channel::retry;
-use fence_protocol::{Context, Request, exit};
+use fence_protocol::{Context, Report, Request, exit};
 use nix::poll::{PollFd, PollFlags, poll};
 
 use self::clients::{Clients, Offer};
@@ -340,8 +341,14 @@ impl Supervisor<'_, '_> {
         let start = || {
             let journal = Journal::start(self.run, netd.requests.clone());
             let notifier = Notifier::new(self.spec, self.run.record.clone(), journal.clone());
-            let alerted = notifier.clone();
-            netd.on_alert = Box::new(move |report| alerted.alert(report));
+            let (alerted, renewer) = (
+                notifier.clone(),
+                renew::start(self.spec, netd.requests.clone()),
+            );
+            netd.on_alert = Box::new(move |report| match report {
+                Report::SecretRejected(host) => _ = renewer.send(host),
+                report => alerted.alert(report),
+            });
             Voice { journal, notifier }
         };
         self.voice.get_or_insert_with(start).clone()

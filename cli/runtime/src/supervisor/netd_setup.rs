@@ -10,7 +10,7 @@ use fence_config::spec::{Publish, RunSpec};
 use fence_core::policy::Net;
 use fence_protocol::{Attached, Context, Inspection, Request, Setup, control};
 
-use super::log_file;
+use super::{log_file, renew};
 use crate::backend::Backend;
 use crate::netd::Netd;
 use crate::netd::resolver::ResolverWatch;
@@ -92,6 +92,7 @@ impl Network {
             options: policy.options(),
             tracing: policy.is_tracing(),
             ask: spec.ask,
+            max_upload: spec.settings.max_upload().bytes(),
             resolver: place.files,
             proxies,
             published,
@@ -99,6 +100,8 @@ impl Network {
             inspection: policy.is_inspecting().then(|| Inspection {
                 hosts: policy.inspected().to_vec(),
                 secrets: spec.secrets.clone(),
+                renewable: renew::hosts(spec),
+                denies_provider_tools: spec.settings.denies_provider_tools(),
                 roots: [
                     network::host_roots(),
                     format!("\n{}", settings.ca_certificates()).into(),

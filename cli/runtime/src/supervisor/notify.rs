@@ -1,31 +1,24 @@
 //! Calls the user back: with their own command, on the desktop, or on the terminal.
 
 use std::collections::HashSet;
-use std::io::{self, IsTerminal, Write};
-use std::os::unix::process::CommandExt;
+use std::io::{self, IsTerminal};
 use std::path::{Path, PathBuf};
-use std::process::{Command, Stdio};
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
-use fence_config::paths::{self, Route};
 use fence_config::spec::{Notify, RunSpec};
-use fence_config::trust;
 use fence_core::text::printable;
-use fence_protocol::{Context, Refused, Report, StepError};
-use nix::sys::signal::{SigSet, Signal, killpg};
-use nix::unistd::Pid;
+use fence_protocol::{Refused, Report};
 use serde_json::{Value, json};
 
 use super::journal::Journal;
+use crate::host_command;
 use crate::messages::{self, Message};
 use crate::state::LiveRecord;
 use crate::sys::worker::{Worker, lock};
 
 /// Of the JSON that the user's command gets.
 const VERSION: u32 = 1;
-const TIME_TO_NOTIFY: Duration = Duration::from_secs(10);
-const POLL: Duration = Duration::from_millis(5);
 /// The sandbox chooses what is refused, so it must not be able to bury the user in notifications.
 const MAX_REFUSALS: usize = 3;
 const MAX_QUESTIONS: usize = 10;
@@ -141,7 +134,7 @@ impl Notifier {
 
     fn deliver(&self, title: &str, text: &str, facts: &Value) {
         if let Notify::Command(words) = &self.how {
-            if let Err(cause) = run(words, &self.project, &format!("{facts}\n")) {
+            if let Err(cause) = host_command::notify(words, &self.project, &format!("{facts}\n")) {
                 messages::warn(format_args!(
                     "the notify command {} failed: {cause}",
                     words[0]
@@ -172,54 +165,5 @@ fn on_desktop(title: &str, text: &str) -> bool {
         &format!("fence: {title}"),
         &body,
     ];
-    has_display && run(&words.map(str::to_owned), Path::new("/"), "").is_ok()
-}
-
-/// `base` is where a relative path starts. The program runs outside, so no sandbox may have written it.
-fn run(words: &[String], base: &Path, input: &str) -> Result<(), StepError> {
-    let search_path = trust::host_path();
-    let program = match words[0].strip_prefix("~/").zip(paths::home()) {
-        Some((rest, home)) => home.join(rest),
-        None if words[0].contains('/') => base.join(&words[0]),
-        None => (std::env::split_paths(&search_path).map(|dir| dir.join(&words[0])))
-            .find(|path| paths::is_program(path))
-            .ok_or("it is not on the PATH, outside the places that a sandbox could write")?,
-    };
-    if trust::was_writable(&Route::to(&program).context("finding it")?) {
-        return Err(
-            "a sandbox could have written it, so it was not run; keep it outside your workspaces"
-                .into(),
-        );
-    }
-    let mut command = Command::new(program);
-    command
-        .args(&words[1..])
-        .env("PATH", search_path)
-        .current_dir("/");
-    command
-        .stdin(Stdio::piped())
-        .stdout(Stdio::null())
-        .stderr(Stdio::null());
-    // SAFETY: the closure only makes a system call.
-    unsafe { command.pre_exec(|| Ok(SigSet::empty().thread_set_mask()?)) };
-    let mut child = command.process_group(0).spawn().context("starting it")?;
-    // It need not read them. From a thread, since labels may be more than a pipe holds.
-    let (stdin, input) = (child.stdin.take(), input.to_owned());
-    let _ = std::thread::Builder::new()
-        .spawn(move || stdin.map(|mut it| it.write_all(input.as_bytes())));
-    let started = Instant::now();
-    while started.elapsed() < TIME_TO_NOTIFY {
-        match child.try_wait().context("waiting for it")? {
-            Some(status) if status.success() => return Ok(()),
-            Some(status) => return Err(format!("it ended with {status}").into()),
-            None => std::thread::sleep(POLL),
-        }
-    }
-    let _ = killpg(Pid::from_raw(child.id() as i32), Signal::SIGKILL);
-    let _ = child.wait();
-    Err(format!(
-        "it took more than {} s, and was killed",
-        TIME_TO_NOTIFY.as_secs()
-    )
-    .into())
+    has_display && host_command::notify(&words.map(str::to_owned), Path::new("/"), "").is_ok()
 }

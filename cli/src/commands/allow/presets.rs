@@ -22,17 +22,14 @@ pub fn rules(wanted: &[Wanted], run: &Found) -> Result<Vec<Rule>, Failure> {
     }
     let learner = learner(run)?;
     let mut rules = Vec::new();
-    for Wanted { probe, deny, .. } in wanted {
+    for wanted @ Wanted { probe, deny, .. } in wanted {
         let preset = learner.preset(probe)?;
         preset.warnings().for_each(messages::warn);
         let State::Pinned(pin) = crate::probe::learn(&preset, false)? else {
             messages::say(format_args!("note: {}", preset.no_client()));
             continue;
         };
-        rules.extend(
-            pin.rules()
-                .map(|rule| if *deny { rule.into_deny() } else { rule }),
-        );
+        rules.extend(pin.rules().map(|rule| wanted.rule(rule)));
         if !deny && !preset.settings.named.is_empty() {
             messages::say(format_args!(
                 "note: a live run gets the hosts of {}, but your client's settings reach only a run that starts with the preset",

@@ -102,7 +102,11 @@ fn target(target: &Target) -> [String; 5] {
         (subject, _) => subject.to_owned(),
     };
     let sign = if target.at_least { '≥' } else { '≤' };
-    let times = if target.against == "MiB" { "" } else { "× " };
+    let times = if ["MiB", "ms more"].contains(&target.against) {
+        ""
+    } else {
+        "× "
+    };
     let wanted = format!("{sign} {} {times}{}", target.bound, target.against);
     let found = target.value.map_or("-".to_owned(), number);
     let met = match target.met {
@@ -130,6 +134,6 @@ fn shown(figure: u64, unit: Unit) -> String {
 
 /// To three significant digits.
 fn number(value: f64) -> String {
-    let decimals = (2.0 - value.log10().floor()).clamp(0.0, 5.0) as usize;
+    let decimals = (2.0 - value.abs().log10().floor()).clamp(0.0, 5.0) as usize;
     format!("{value:.decimals$}")
 }

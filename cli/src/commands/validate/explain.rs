@@ -11,8 +11,9 @@ use fence_config::trust::command_in_full;
 use fence_config::values::show_size;
 use fence_core::policy::{Net, Options};
 use fence_core::ports::PortRange;
-use fence_core::request::{GIT_READ, WEBSOCKET};
-use fence_core::rule::{Host, Rule, Scheme};
+use fence_core::push::ways_around;
+use fence_core::request::{GIT_PUSH, GIT_READ, WEBSOCKET};
+use fence_core::rule::{Host, Rule, Scheme, Upload};
 use fence_core::text::printable;
 
 use crate::resolve::{Resolved, require_rules};
@@ -36,6 +37,7 @@ pub fn warnings(resolved: &Resolved) -> Vec<String> {
         .map(|_| "no rule allows anything, so a run needs --allow or --net none".to_owned());
     shadowed
         .chain(empty)
+        .chain(ways_around(policy, &resolved.spec.network.secrets))
         .chain(resolved.spec.warnings.clone())
         .collect()
 }
@@ -57,7 +59,24 @@ pub fn explain(resolved: &Resolved, matches: &[usize]) -> String {
     let width = rules.iter().map(|it| it.len().min(MAX_COLUMN)).max();
     let width = width.unwrap_or(0);
     for ((rule, text), place) in policy.rules().iter().zip(&rules).zip(&resolved.origins) {
-        out += &format!("  {text:width$}  {} ({place})\n", meaning(rule, options));
+        let budget = match rule.upload() {
+            Some(Upload::Unlimited) => ", with no upload budget".to_owned(),
+            Some(upload) => format!(", sending at most {upload} to {}", rule.upload_scope()),
+            None => String::new(),
+        };
+        out += &format!(
+            "  {text:width$}  {}{budget} ({place})\n",
+            meaning(rule, options)
+        );
+    }
+    let settings = &resolved.spec.settings;
+    if let upload @ Upload::Bytes(_) = settings.max_upload() {
+        out +=
+            &format!("  A run may send {upload} under each rule that has no budget of its own\n");
+    }
+    if settings.denies_provider_tools() {
+        out +=
+            "  At an inspected host, a request to a model may not use the provider's own tools\n";
     }
     for host in policy.inspected() {
         let which = if policy.is_limited(host) {
@@ -181,6 +200,13 @@ fn meaning(rule: &Rule, options: Options) -> String {
             None => "every request".to_owned(),
             Some("GET") => "GET and HEAD".to_owned(),
             Some(GIT_READ) => "git's clone and fetch".to_owned(),
+            Some(GIT_PUSH) => match (pattern.refs().join(" or "), rule.is_deny()) {
+                (branches, true) if branches.is_empty() => "every push".to_owned(),
+                (branches, true) => format!("pushes to {branches}"),
+                (branches, false) => {
+                    format!("git's clone and fetch, and pushes that create or update {branches},")
+                }
+            },
             Some(WEBSOCKET) => "WebSockets".to_owned(),
             Some(method) => method.to_owned(),
         };

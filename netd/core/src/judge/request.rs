@@ -6,9 +6,13 @@ use http::header::{self, HeaderMap, HeaderName, HeaderValue};
 use http::request::Parts;
 use http::{Method, Uri, Version};
 
+use crate::coding::Coding;
 use crate::http::authority;
 use crate::inspected::Inspected;
+use crate::misuse::Denial;
 use crate::policy::Policy;
+use crate::provider;
+use crate::push::RefRules;
 use crate::request::{Action, Asked};
 use crate::secret::{self, Echoes, Secret};
 use crate::verdict::{Reason, RuleText};
@@ -41,12 +45,18 @@ const DISGUISES: [&str; 7] = [
     "sec-websocket-extensions",
 ];
 
+/// How many values that were replaced are still taken out of a host's responses.
+const MAX_RETIRED: usize = 256;
+
 /// An inspected host, with its secrets.
 pub struct Site {
     host: Inspected,
     secrets: Vec<Secret>,
+    /// Their earlier values, the oldest first.
+    retired: Vec<Secret>,
     /// Set if there are secrets.
     echoes: Option<Arc<Echoes>>,
+    denies_provider_tools: bool,
 }
 
 #[non_exhaustive]
@@ -54,6 +64,19 @@ pub struct Passed {
     pub rule: RuleText,
     /// What the response is to be searched for.
     pub echoes: Option<Arc<Echoes>>,
+    /// Whether a secret was swapped in.
+    pub has_secret: bool,
+    pub body: BodyCheck,
+}
+
+/// What a request's body has yet to pass, before any of the request is sent on.
+pub enum BodyCheck {
+    None,
+    /// `RefRules::judge`, of its start.
+    Push(RefRules, Option<Coding>),
+    /// `provider::judge`, of all of it once it is decoded, or of each WebSocket message. The server is
+    /// to get it decoded.
+    Model(Option<Coding>),
 }
 
 pub fn asked(head: &Parts) -> Asked {
@@ -64,10 +87,27 @@ pub fn asked(head: &Parts) -> Asked {
         true => Action::WebSocket,
         false => Action::Plain,
     };
-    let mut types = head.headers.get_all(header::CONTENT_TYPE).iter();
-    let content_type = types.next().filter(|_| types.next().is_none());
     Asked::new(head.method.as_str(), head.uri.path(), action)
-        .noting_git(head.uri.query(), content_type.map(HeaderValue::as_bytes))
+        .noting_git(head.uri.query(), content_type(head))
+}
+
+fn content_type(head: &Parts) -> Option<&[u8]> {
+    let mut types = head.headers.get_all(header::CONTENT_TYPE).iter();
+    let only = types.next().filter(|_| types.next().is_none());
+    only.map(HeaderValue::as_bytes)
+}
+
+/// Whether it is one of the two requests by which git's smart protocol pushes.
+fn is_gits_push(head: &Parts, asked: &Asked) -> bool {
+    match (&head.method, head.uri.query()) {
+        (&Method::GET, query) => {
+            query == Some("service=git-receive-pack") && asked.repository().is_some()
+        }
+        (&Method::POST, None) => {
+            content_type(head) == Some(b"application/x-git-receive-pack-request")
+        }
+        _ => false,
+    }
 }
 
 impl Site {
@@ -78,7 +118,40 @@ impl Site {
             host,
             echoes: (!secrets.is_empty()).then(|| Arc::new(Echoes::new(&secrets))),
             secrets,
+            retired: Vec::new(),
+            denies_provider_tools: false,
         }
+    }
+
+    pub fn denying_provider_tools(self, denies_provider_tools: bool) -> Self {
+        Self {
+            denies_provider_tools,
+            ..self
+        }
+    }
+
+    /// The site with these values in place of its own, unless they are the same.
+    pub fn renewed(&self, fresh: &[Secret]) -> Option<Self> {
+        let (mut secrets, mut retired) = (self.secrets.clone(), self.retired.clone());
+        let mut has_changed = false;
+        for secret in &mut secrets {
+            let is_new =
+                |it: &&Secret| it.binding == secret.binding && it.expose() != secret.expose();
+            if let Some(new) = fresh.iter().find(is_new) {
+                retired.retain(|old| old.expose() != secret.expose());
+                retired.push(std::mem::replace(secret, new.clone()));
+                has_changed = true;
+            }
+        }
+        retired.drain(..retired.len().saturating_sub(MAX_RETIRED));
+        let echoes = self.echoes.as_ref().filter(|_| has_changed)?;
+        Some(Self {
+            host: self.host.clone(),
+            echoes: Some(Arc::new(echoes.renewed(&[&secrets[..], &retired].concat()))),
+            secrets,
+            retired,
+            denies_provider_tools: self.denies_provider_tools,
+        })
     }
 
     /// If the request passes, `head` has become what the server is to get.
@@ -87,25 +160,55 @@ impl Site {
         policy: &Policy,
         head: &mut Parts,
         has_body: bool,
-    ) -> Result<Passed, Reason> {
+    ) -> Result<Passed, Denial> {
         check_host(head, self)?;
-        let (asked, has_rules) = (asked(head), policy.has_request_rules(&self.host));
+        let asked = asked(head);
         // HTTP/2 may end a request with an empty frame, and its framing is never ambiguous.
-        let has_body = has_body && head.version < Version::HTTP_2;
-        check_framing(head, has_body && (has_rules || self.echoes.is_some()))?;
+        let has_http1_body = has_body && head.version < Version::HTTP_2;
+        let for_model = self.denies_provider_tools
+            && {
+                let is_named = matches!(policy.request_rule(&self.host, &asked), Ok(Some(rule)) if !rule.contains("**"));
+                let query = head.uri.query().unwrap_or_default();
+                provider::screen(&self.host.name, &asked, query, has_body, is_named)?
+            };
+        let has_rules = policy.has_request_rules(&self.host) || self.denies_provider_tools;
+        check_framing(head, has_http1_body && (has_rules || self.echoes.is_some()))?;
         if has_rules && head.headers.keys().any(|name| is_among(name, &OVERRIDES)) {
-            return Err(Reason::Protocol(
-                "a header overrides the method or the path",
-            ));
+            return Err(Reason::Protocol("a header overrides the method or the path").into());
         }
-        let rule = policy.request(&self.host, &asked)?;
+        let (rule, refs) = policy.push(&self.host, &asked, is_gits_push(head, &asked))?;
+        let coding = Coding::of(&head.headers);
+        let body = match refs {
+            Some(refs) => BodyCheck::Push(refs, coding.map_err(Reason::Protocol)?),
+            None if for_model => BodyCheck::Model(coding.map_err(provider::refusal)?),
+            None => BodyCheck::None,
+        };
+        if let BodyCheck::Model(_) = body {
+            remove(
+                &mut head.headers,
+                &[
+                    "content-type",
+                    "content-encoding",
+                    "sec-websocket-extensions",
+                ],
+            );
+            // Under another type or charset, the server could read the same bytes as other fields.
+            let json = has_body.then(|| HeaderValue::from_static("application/json"));
+            head.headers
+                .extend(json.map(|it| (header::CONTENT_TYPE, it)));
+        }
         let path = asked.path.as_ref().ok().filter(|_| has_rules);
         set_target(head, path.map(|path| path.as_sent()))?;
         remove(&mut head.headers, &OTHER_HOSTS);
         keep_only_websocket(&mut head.headers, asked.action == Action::WebSocket);
-        let echoes = (self.echoes.as_ref()).map(|echoes| inject(head, self, echoes));
-        let echoes = echoes.transpose()?;
-        Ok(Passed { rule, echoes })
+        let injected = (self.echoes.as_ref()).map(|echoes| inject(head, self, echoes));
+        let (echoes, has_secret) = injected.transpose()?.unzip();
+        Ok(Passed {
+            rule,
+            echoes,
+            has_secret: has_secret == Some(true),
+            body,
+        })
     }
 }
 
@@ -179,16 +282,22 @@ fn keep_only_websocket(headers: &mut HeaderMap, is_websocket: bool) {
     }
 }
 
-fn inject(head: &mut Parts, site: &Site, echoes: &Arc<Echoes>) -> Result<Arc<Echoes>, Reason> {
+/// Also returns whether it swapped anything.
+fn inject(
+    head: &mut Parts,
+    site: &Site,
+    echoes: &Arc<Echoes>,
+) -> Result<(Arc<Echoes>, bool), Reason> {
     const MAX_ENCODED: usize = 2;
     secret::check_query(&site.secrets, head.uri.query().unwrap_or_default())?;
-    let mut encoded = Vec::new();
+    let (mut encoded, mut has_swapped) = (Vec::new(), false);
     for (name, value) in &mut head.headers {
         if let Some(swap) = secret::swap(&site.secrets, name.as_str(), value.as_bytes())? {
             *value = (swap.value.parse()).map_err(|_| Reason::Protocol("a header is malformed"))?;
             // Out of HPACK's table, where its length could be probed.
             value.set_sensitive(true);
             encoded.extend(swap.encoded);
+            has_swapped = true;
         }
     }
     if encoded.len() > MAX_ENCODED {
@@ -202,8 +311,8 @@ fn inject(head: &mut Parts, site: &Site, echoes: &Arc<Echoes>) -> Result<Arc<Ech
         HeaderValue::from_static("identity"),
     );
     Ok(match encoded.is_empty() {
-        true => echoes.clone(),
-        false => Arc::new(echoes.and(encoded)),
+        true => (echoes.clone(), has_swapped),
+        false => (Arc::new(echoes.and(encoded)), true),
     })
 }
 

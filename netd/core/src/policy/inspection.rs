@@ -86,7 +86,10 @@ impl Policy {
         Ok(allowed)
     }
 
-    fn request_rules(&self, host: &Inspected) -> impl Iterator<Item = &(Rule, RuleText)> {
+    pub(crate) fn request_rules(
+        &self,
+        host: &Inspected,
+    ) -> impl Iterator<Item = &(Rule, RuleText)> {
         self.index.requests.get(host).into_iter().flatten()
     }
 

@@ -125,6 +125,7 @@ fn rule(text: &str, deny: bool) -> Result<Rule, RuleError> {
         host,
         ports,
         request: None,
+        upload: None,
     })
 }
 

@@ -2,11 +2,12 @@
 
 use std::fmt;
 
+use super::options::misplaced_refs;
 use super::{Rule, RuleError};
 use crate::name::Name;
-use crate::request::{Action, Asked, GIT_READ, WEBSOCKET, decode, encode, not_dots};
+use crate::request::{Action, Asked, GIT_PUSH, GIT_READ, WEBSOCKET, decode, encode, not_dots};
 
-/// A closed list, so that a typo in a deny rule is an error and not a hole.
+/// With `GIT_PUSH`, a closed list, so that a typo in a deny rule is an error and not a hole.
 #[rustfmt::skip]
 pub const METHODS: [&str; 20] = [
     "GET", "HEAD", "POST", "PUT", "PATCH", "DELETE", "OPTIONS", "TRACE", "QUERY", "PURGE",
@@ -18,6 +19,8 @@ pub const METHODS: [&str; 20] = [
 pub struct RequestPattern {
     method: Option<&'static str>,
     path: Vec<Segment>,
+    /// For `GIT_PUSH`: patterns of branches.
+    refs: Vec<String>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -28,10 +31,18 @@ enum Segment {
     Parts(Vec<String>),
 }
 
+fn methods() -> impl Iterator<Item = &'static str> {
+    METHODS.into_iter().chain([GIT_PUSH])
+}
+
+pub(crate) fn known_method(word: &str) -> Option<&'static str> {
+    methods().find(|known| *known == word)
+}
+
 pub(super) fn method(word: &str) -> Result<&'static str, RuleError> {
     let upper = word.to_ascii_uppercase();
     let distance = |known: &&str| strsim::damerau_levenshtein(&upper, known);
-    let near = METHODS.into_iter().min_by_key(distance).unwrap_or_default();
+    let near = methods().min_by_key(distance).unwrap_or_default();
     let fix = match distance(&near) {
         0 if upper == word => return Ok(near),
         0 | 1 => format!("write {near}"),
@@ -39,6 +50,21 @@ pub(super) fn method(word: &str) -> Result<&'static str, RuleError> {
     };
     let cause = format!("'{word}' is not a method that a rule can name");
     Err(RuleError::new(cause, fix))
+}
+
+impl Rule {
+    pub(super) fn with_refs(mut self, refs: Vec<String>) -> Result<Self, RuleError> {
+        match (self.request.as_mut()).filter(|it| it.method == Some(GIT_PUSH)) {
+            Some(_) if refs.is_empty() && !self.deny => {
+                let fix = "add refs=agent/* for those below agent/, or refs=* for every branch";
+                return Err(RuleError::new("the rule names no branch", fix));
+            }
+            Some(pattern) => pattern.refs = refs,
+            None if refs.is_empty() => {}
+            None => return Err(misplaced_refs()),
+        }
+        Ok(self)
+    }
 }
 
 impl RequestPattern {
@@ -55,6 +81,7 @@ impl RequestPattern {
         Ok(Self {
             method,
             path: segments.map(Segment::parse).collect::<Result<_, _>>()?,
+            refs: Vec::new(),
         })
     }
 
@@ -62,26 +89,48 @@ impl RequestPattern {
         self.method
     }
 
+    /// The branches of a `GIT-PUSH` rule. Only a deny may have none, and then it covers every ref.
+    pub fn refs(&self) -> &[String] {
+        &self.refs
+    }
+
     /// A deny reads widely, since servers forgive case. The error says why the path cannot be judged.
+    /// Of a `GIT-PUSH` rule this is the part about fetches: `Policy::push` judges the rest.
     pub fn covers(&self, asked: &Asked, deny: bool) -> Result<bool, &'static str> {
-        if !self.covers_method(asked, deny) {
+        if self.method == Some(GIT_PUSH) && deny {
+            return match asked.path {
+                Err(why) if asked.method != "GET" => Err(why),
+                _ => Ok(false),
+            };
+        } else if !self.covers_method(asked, deny) {
             return Ok(false);
         } else if self.path == [Segment::Any] {
             return Ok(true);
         }
         let segments = asked.path.as_ref().map_err(|why| *why)?.segments();
-        if self.method != Some(GIT_READ) {
-            return Ok(self.covers_path(segments, deny));
-        }
-        let mut repository = asked.repository().unwrap_or(segments).to_vec();
-        let as_written = self.covers_path(&repository, deny);
-        if let Some(last) = repository.last_mut() {
+        Ok(match self.method {
+            Some(GIT_READ | GIT_PUSH) => {
+                self.covers_repository(asked.repository().unwrap_or(segments), deny)
+            }
+            _ => self.covers_path(segments, deny),
+        })
+    }
+
+    /// With or without its `.git`.
+    pub(crate) fn covers_repository(&self, repository: &[String], deny: bool) -> bool {
+        let mut other = repository.to_vec();
+        if let Some(last) = other.last_mut() {
             if deny {
                 last.make_ascii_lowercase();
             }
             *last = (last.strip_suffix(".git")).map_or(format!("{last}.git"), str::to_owned);
         }
-        Ok(as_written || self.covers_path(&repository, deny))
+        self.covers_path(repository, deny) || self.covers_path(&other, deny)
+    }
+
+    /// A star covers slashes too, as in git's refspecs.
+    pub(crate) fn covers_branch(&self, branch: &[u8], deny: bool) -> bool {
+        (self.refs.iter()).any(|pattern| fits_text(pattern.split('*'), branch, deny))
     }
 
     fn covers_method(&self, asked: &Asked, deny: bool) -> bool {
@@ -92,7 +141,7 @@ impl RequestPattern {
         match self.method {
             None => true,
             Some(GIT_READ) if deny => asked.path.is_err() || asked.repository().is_some(),
-            Some(GIT_READ) => asked.action == Action::GitRead,
+            Some(GIT_READ | GIT_PUSH) => asked.action == Action::GitRead,
             Some(WEBSOCKET) => asked.action == Action::WebSocket,
             // Whoever allows GET means reading, and a WebSocket writes too.
             Some(_) if asked.action == Action::WebSocket && !deny => false,
@@ -107,10 +156,8 @@ impl RequestPattern {
             let Segment::Parts(parts) = pattern else {
                 return false;
             };
-            let parts: Vec<_> = parts.iter().map(String::as_bytes).collect();
-            fits(&parts, segment.as_bytes(), |a, b| {
-                a == b || fold_case && a.eq_ignore_ascii_case(b)
-            })
+            let parts = parts.iter().map(String::as_str);
+            fits_text(parts, segment.as_bytes(), fold_case)
         })
     }
 }
@@ -139,6 +186,13 @@ impl Asked {
         let rules = [format!("{word} {url}"), format!("{url}/")].into_iter();
         rules.filter_map(|it| Rule::parse(&it).ok()).find(is_fit)
     }
+}
+
+/// `parts` are what stands around a pattern's stars.
+fn fits_text<'a>(parts: impl Iterator<Item = &'a str>, text: &[u8], fold_case: bool) -> bool {
+    fits(&Vec::from_iter(parts.map(str::as_bytes)), text, |a, b| {
+        a == b || fold_case && a.eq_ignore_ascii_case(b)
+    })
 }
 
 /// Whether `items` is `runs` in order, with anything at all between two runs.

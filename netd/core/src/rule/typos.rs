@@ -1,7 +1,7 @@
 //! Typos that show without parsing: pasted punctuation and reserved words.
 //! Most would fail later anyway, but with a cause that helps nobody.
 
-use super::{MAX_RULE, METHODS, RuleError};
+use super::{MAX_RULE, RuleError, known_method};
 
 const CURLY_QUOTES: [char; 7] = ['“', '”', '„', '‘', '’', '«', '»'];
 const QUOTES: [char; 3] = ['"', '\'', '`'];
@@ -50,7 +50,7 @@ pub(super) fn check(text: &str) -> Result<(), RuleError> {
             "this looks like more than one rule",
             format!("separate rules by commas: {}", with_commas(text)),
         )
-    } else if METHODS.contains(&body) || body == "CONNECT" {
+    } else if known_method(body).is_some() || body == "CONNECT" {
         RuleError::new(
             "no URL follows the method",
             "give each method its own, as in 'GET https://example.com/**', with quotes in a shell",
@@ -61,8 +61,8 @@ pub(super) fn check(text: &str) -> Result<(), RuleError> {
         .is_some_and(|s| s.contains('='))
     {
         RuleError::new(
-            "key=value is reserved for rule options, and this release has none",
-            "write the rule alone",
+            "key=value is reserved for an option, which follows its rule",
+            "put the two on one line, with no comma between them, as in 'example.com upload=5M' (a shell needs the quotes)",
         )
     } else {
         return Ok(());

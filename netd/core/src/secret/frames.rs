@@ -5,13 +5,7 @@ use std::sync::Arc;
 
 use super::{Echoes, Scrubber};
 use crate::verdict::Reason;
-
-const FIN: u8 = 0x80;
-const RESERVED: u8 = 0x70;
-const CONTROL: u8 = 0x08;
-const OPCODE: u8 = 0x0f;
-const MASKED: u8 = 0x80;
-const MAX_CONTROL: usize = 125;
+use crate::websocket::{CONTROL, FIN, Header, MAX_CONTROL, OPCODE, header, write};
 
 pub struct Frames {
     echoes: Arc<Echoes>,
@@ -47,9 +41,14 @@ impl Frames {
                 self.data = (left > 0).then_some((left, is_last));
                 rest = after;
             }
-            let Some((first, len, after)) = header(rest)? else {
+            let Some((Header { first, len, mask }, after)) = header(rest)? else {
                 break;
             };
+            if mask.is_some() {
+                return Err(Reason::Protocol(
+                    "the server sent a masked WebSocket frame, which cannot be checked for the secret",
+                ));
+            }
             if first & CONTROL == 0 {
                 if first & OPCODE != 0 {
                     self.opcode = first & OPCODE;
@@ -78,37 +77,4 @@ impl Frames {
             write(fin | std::mem::take(&mut self.opcode), &clean, out);
         }
     }
-}
-
-/// The first byte, the payload's length, and what follows the header.
-type Header<'a> = (u8, u64, &'a [u8]);
-
-fn header(bytes: &[u8]) -> Result<Option<Header<'_>>, Reason> {
-    let [first, second, rest @ ..] = bytes else {
-        return Ok(None);
-    };
-    let is_overlong = first & CONTROL != 0 && usize::from(*second) > MAX_CONTROL;
-    if first & RESERVED != 0 || second & MASKED != 0 || is_overlong {
-        let cause = "the server sent a WebSocket frame that cannot be checked for the secret";
-        return Err(Reason::Protocol(cause));
-    }
-    let width = match second {
-        126 => 2,
-        127 => 8,
-        _ => return Ok(Some((*first, (*second).into(), rest))),
-    };
-    Ok(rest.split_at_checked(width).map(|(len, rest)| {
-        let len = len.iter().fold(0, |sum, byte| sum << 8 | u64::from(*byte));
-        (*first, len, rest)
-    }))
-}
-
-fn write(first: u8, payload: &[u8], out: &mut Vec<u8>) {
-    out.push(first);
-    match payload.len() {
-        len @ ..=MAX_CONTROL => out.push(len as u8),
-        len @ ..=0xffff => out.extend([126].into_iter().chain((len as u16).to_be_bytes())),
-        len => out.extend([127].into_iter().chain((len as u64).to_be_bytes())),
-    }
-    out.extend_from_slice(payload);
 }

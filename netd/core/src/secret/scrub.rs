@@ -40,8 +40,8 @@ pub struct Echoes {
     pairs: Vec<(String, String)>,
     /// Finds where any form may start. Without vector instructions, or for very many, there is none.
     starts: Option<Searcher>,
-    /// Serves in its place.
-    is_first: [bool; 256],
+    /// For each byte, the pairs whose form starts with it.
+    by_first: Vec<Vec<usize>>,
     in_token: [bool; 256],
     most_held: usize,
     hints: Arc<Mutex<HashSet<Vec<u8>>>>,
@@ -55,11 +55,20 @@ pub struct Scrubber {
 
 impl Echoes {
     pub fn new(secrets: &[Secret]) -> Self {
+        Self::with_hints(secrets, Arc::default())
+    }
+
+    /// For other values of the same host's, with no more hints to give than are left.
+    pub fn renewed(&self, secrets: &[Secret]) -> Self {
+        Self::with_hints(secrets, self.hints.clone())
+    }
+
+    fn with_hints(secrets: &[Secret], hints: Arc<Mutex<HashSet<Vec<u8>>>>) -> Self {
         let pairs = secrets.iter().flat_map(|secret| {
             let forms = forms(secret.expose()).into_iter();
             forms.map(|form| (form, secret.binding.placeholder()))
         });
-        Self::of(pairs.collect(), Arc::default())
+        Self::of(pairs.collect(), hints)
     }
 
     /// With forms that one request has made.
@@ -79,14 +88,14 @@ impl Echoes {
         let starts: HashSet<_> = forms()
             .map(|form| &form.as_bytes()[..START.min(form.len())])
             .collect();
-        let mut is_first = [false; 256];
-        for byte in forms().filter_map(|it| it.bytes().next()) {
-            is_first[usize::from(byte)] = true;
+        let mut by_first = vec![Vec::new(); 256];
+        for (index, form) in forms().enumerate() {
+            by_first[usize::from(form.as_bytes()[0])].push(index);
         }
         let mut searcher = Config::new().heuristic_pattern_limits(false).builder();
         Self {
             starts: searcher.extend(starts).build(),
-            is_first,
+            by_first,
             in_token,
             most_held: longest.next_multiple_of(HOLD_STEP),
             hints,
@@ -108,13 +117,14 @@ impl Echoes {
 
     /// Replaces the forms that start before `cut`. Returns the result, and how much of `text` it stands for.
     fn scrub_before<'a>(&self, text: &'a [u8], cut: usize) -> (Cow<'a, [u8]>, usize) {
+        let candidates = |at: usize| &self.by_first[usize::from(text[at])];
         let next = |from: usize| match &self.starts {
             Some(starts) => Some(starts.find_in(text, (from..text.len()).into())?.start()),
-            None => (from..text.len()).find(|&at| self.is_first[usize::from(text[at])]),
+            None => (from..text.len()).find(|&at| !candidates(at).is_empty()),
         };
         let (mut out, mut done, mut from) = (Vec::new(), 0, 0);
         while let Some(at) = next(from).filter(|&at| at < cut) {
-            let mut pairs = self.pairs.iter();
+            let mut pairs = candidates(at).iter().map(|&it| &self.pairs[it]);
             let found = pairs.find(|(form, _)| text[at..].starts_with(form.as_bytes()));
             from = at + found.map_or(1, |(form, _)| form.len());
             if let Some((_, replacement)) = found {

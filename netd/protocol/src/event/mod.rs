@@ -7,6 +7,7 @@ mod read;
 use std::net::{IpAddr, SocketAddr};
 use std::time::SystemTime;
 
+use fence_core::misuse::{self, Misuse};
 use fence_core::name::Name;
 use fence_core::verdict::{Reason, Refusal, RuleText, Via};
 use serde::{Deserialize, Serialize};
@@ -72,6 +73,9 @@ pub enum Code {
     Request,
     Fronting,
     Credential,
+    Upload,
+    Push,
+    ProviderTool,
     SearchSuffix,
     Incidental,
     Overflow,
@@ -226,6 +230,20 @@ impl Event {
             detail,
             suggestion: refusal.suggestion(),
             ..Self::new(kind)
+        }
+    }
+
+    /// Makes a refusal's event say what the misuse was.
+    pub fn misuse(self, misuse: &Misuse) -> Self {
+        let code = match misuse.kind {
+            misuse::Kind::Upload => Code::Upload,
+            misuse::Kind::Push => Code::Push,
+            misuse::Kind::ProviderTool => Code::ProviderTool,
+            _ => Code::Request,
+        };
+        Self {
+            suggestion: misuse.suggestion.as_ref().map(ToString::to_string),
+            ..self.reason(code).detail(misuse.why.clone())
         }
     }
 

@@ -89,6 +89,7 @@ impl Fold {
             refusals: self.refusals.into_rows(),
             failures: self.failures.into_rows(),
             timeline: self.timeline,
+            budgets: Vec::new(),
         }
     }
 }

@@ -12,6 +12,7 @@ use std::time::{Duration, SystemTime};
 
 use fence_core::judge::Dial;
 use fence_core::name::Name;
+use fence_core::uploads::Budget;
 use fence_core::verdict::RuleText;
 use serde::{Deserialize, Serialize};
 
@@ -41,6 +42,9 @@ pub struct Totals {
     /// What the policy allowed, and could not be reached.
     pub failures: Rows<Cause, Attempts>,
     pub timeline: Timeline,
+    /// The upload budgets that are written or in use, the fullest first.
+    #[serde(default)]
+    pub budgets: Vec<Budget>,
 }
 
 /// The largest first. With `others`, they add up to all that was counted.

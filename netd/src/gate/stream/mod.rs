@@ -11,9 +11,9 @@ mod socket;
 #[cfg(test)]
 mod tests;
 mod tls;
+mod traffic;
 
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::time::Duration;
 
 use fence_core::http::{Protocol, Sniffer};
@@ -27,6 +27,7 @@ pub use pipes::Pipes;
 use reader::Reader;
 pub use relay::relay;
 use socket::Socket;
+pub use traffic::{Appeal, Traffic};
 
 use crate::upstream::Forwarder;
 
@@ -74,36 +75,6 @@ pub trait Route: Send + Sync {
 
     /// Tells the user why the server that was opened last cannot be used.
     fn report_failure(&self, _cause: String) {}
-}
-
-/// The bytes that have passed a socket. Shared, since a relay may be cut at any moment.
-#[derive(Debug, Default)]
-pub struct Traffic {
-    sent: AtomicU64,
-    received: AtomicU64,
-    /// How much of each is in the run's totals.
-    counted: (AtomicU64, AtomicU64),
-}
-
-impl Traffic {
-    pub fn add(&self, sent: usize, received: usize) {
-        self.sent.fetch_add(sent as u64, Relaxed);
-        self.received.fetch_add(received as u64, Relaxed);
-    }
-
-    /// Sent to the peer, and received from it.
-    pub fn totals(&self) -> (u64, u64) {
-        (self.sent.load(Relaxed), self.received.load(Relaxed))
-    }
-
-    /// As `totals`, since the last call.
-    pub fn take_uncounted(&self) -> (u64, u64) {
-        let (sent, received) = self.totals();
-        (
-            sent - self.counted.0.swap(sent, Relaxed),
-            received - self.counted.1.swap(received, Relaxed),
-        )
-    }
 }
 
 /// Serves a connection to a checked port, as TLS or HTTP by its first bytes.

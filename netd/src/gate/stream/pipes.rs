@@ -106,8 +106,8 @@ impl Pipe {
 
     /// splice has no MSG_NOSIGNAL, so this counts on SIGPIPE being ignored, as
     /// the Rust runtime leaves it.
-    pub(super) fn drain(&mut self, to: impl AsFd) -> io::Result<usize> {
-        let len = transfer(&self.ends().read, to, self.held)?;
+    pub(super) fn drain(&mut self, to: impl AsFd, most: usize) -> io::Result<usize> {
+        let len = transfer(&self.ends().read, to, self.held.min(most))?;
         self.held -= len;
         Ok(len)
     }

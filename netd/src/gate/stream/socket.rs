@@ -8,7 +8,6 @@
 use std::io;
 use std::net::Shutdown;
 use std::os::fd::AsRawFd;
-use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
@@ -97,7 +96,7 @@ impl Socket {
     fn count_read(&self, result: io::Result<usize>) -> Result<Option<usize>, Broken> {
         match result {
             Ok(len) => {
-                self.traffic.received.fetch_add(len as u64, Relaxed);
+                self.traffic.add_received(len);
                 Ok(Some(len))
             }
             Err(error) if error.kind() == io::ErrorKind::WouldBlock => Ok(None),
@@ -107,7 +106,10 @@ impl Socket {
 
     pub async fn write_all(&self, mut bytes: &[u8]) -> Result<(), Broken> {
         while !bytes.is_empty() {
-            let send = || SockRef::from(&self.stream).send_with_flags(bytes, libc::MSG_NOSIGNAL);
+            let send = |room: usize| {
+                let allowed = &bytes[..room.min(bytes.len())];
+                SockRef::from(&self.stream).send_with_flags(allowed, libc::MSG_NOSIGNAL)
+            };
             bytes = &bytes[self.write_with(send).await?..];
         }
         Ok(())
@@ -115,8 +117,8 @@ impl Socket {
 
     pub async fn write_pipe(&self, pipe: &mut Pipe) -> Result<(), Broken> {
         while !pipe.is_empty() {
-            let drain = || {
-                let len = pipe.drain(&self.stream)?;
+            let drain = |room| {
+                let len = pipe.drain(&self.stream, room)?;
                 // A splice that meets a reset part-way returns its count and
                 // loses the error. Only the socket's state still shows it.
                 if !pipe.is_empty() && self.stream.peer_addr().is_err() {
@@ -129,10 +131,26 @@ impl Socket {
         Ok(())
     }
 
-    async fn write_with(&self, mut f: impl FnMut() -> io::Result<usize>) -> Result<usize, Broken> {
-        let written = self.stream.async_io(Interest::WRITABLE, &mut f).await;
-        let len = written.map_err(|e| self.failed(&e))?;
-        let before = self.traffic.sent.fetch_add(len as u64, Relaxed);
+    /// `write` is told how many bytes it may send.
+    async fn write_with(
+        &self,
+        mut write: impl FnMut(usize) -> io::Result<usize>,
+    ) -> Result<usize, Broken> {
+        let (len, before) = loop {
+            let pay = || match self.traffic.room(1) {
+                Ok(room) => write(room).map(|len| Ok((len, self.traffic.add_sent(len)))),
+                Err(appeal) => Ok(Err(appeal)),
+            };
+            let written = self.stream.async_io(Interest::WRITABLE, pay).await;
+            match written.map_err(|e| self.failed(&e))? {
+                Ok(paid) => break paid,
+                Err(appeal) => {
+                    if !appeal.await.unwrap_or(false) {
+                        return Err(self.fail());
+                    }
+                }
+            }
+        };
         if before % TURN_BYTES + len as u64 >= TURN_BYTES {
             yield_now().await;
         }
@@ -195,7 +213,7 @@ impl Socket {
 
     /// Waits until the peer has taken nothing for `STALL_TIME`, and gives up on it.
     pub async fn stalled(&self) -> Broken {
-        let taken = || self.traffic.sent.load(Relaxed).wrapping_sub(self.unacked());
+        let taken = || self.traffic.totals().0.wrapping_sub(self.unacked());
         loop {
             let before = taken();
             sleep(STALL_TIME).await;

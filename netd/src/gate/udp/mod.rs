@@ -24,10 +24,11 @@ use tokio::time::{Instant, sleep_until};
 
 use super::Gate;
 use super::connection::{log_close, target_of};
-use super::stream::Traffic;
+use super::stream::{Appeal, Traffic};
 use super::table::Entry;
 use crate::events::{Code, Event, program_name};
 use crate::runtime::lock;
+use crate::state::Allowance;
 
 /// For each address family. A further one ends the longest idle.
 const MAX_FLOWS: usize = 1024;
@@ -42,6 +43,7 @@ struct Link {
     ends: Ends,
     server: UdpSocket,
     traffic: Arc<Traffic>,
+    appeal: Mutex<Option<Appeal>>,
     used: Mutex<Instant>,
     cut: Arc<Notify>,
 }
@@ -86,13 +88,7 @@ impl Gate {
                 links.insert(ends, link.clone());
                 flows.push(self.flow(link, dial, entry, &replies));
             }
-            let link = &links[&ends];
-            *lock(&link.used) = Instant::now();
-            // What the host's socket cannot take now is lost, as on any link.
-            let send = || SockRef::from(&link.server).send(&buffer[..length]);
-            // An earlier datagram's error is reported in place of sending this one.
-            let sent = send().or_else(|_| send());
-            link.traffic.add(sent.unwrap_or(0), 0);
+            links[&ends].send(&buffer[..length]);
         }
     }
 
@@ -110,7 +106,16 @@ impl Gate {
         let link = Link {
             ends,
             server: server.ok()?,
-            traffic: Arc::default(),
+            traffic: Arc::new(Traffic::paying(Allowance {
+                state: state.clone(),
+                dial: dial.clone(),
+                via: Via::Udp,
+                flow: flow_of(ends),
+                program: None,
+                cut: entry.cut.clone(),
+                payer: Mutex::default(),
+            })),
+            appeal: Mutex::new(None),
             used: Mutex::new(Instant::now()),
             cut: entry.cut.clone(),
         };
@@ -126,13 +131,8 @@ impl Gate {
         _entry: Entry<'_>,
         replies: &Socket,
     ) -> Arc<Link> {
-        let (local, remote) = link.ends;
         let mut cut = std::pin::pin!(link.cut.notified());
-        let asked = self.state.processes.identify(Flow {
-            udp: true,
-            local,
-            remote,
-        });
+        let asked = self.state.processes.identify(flow_of(link.ends));
         let process = tokio::select! {
             biased;
             () = &mut cut => None,
@@ -169,6 +169,22 @@ impl Gate {
 }
 
 impl Link {
+    /// What cannot go now is lost, as on any link.
+    fn send(&self, datagram: &[u8]) {
+        *lock(&self.used) = Instant::now();
+        let mut appeal = lock(&self.appeal);
+        if appeal.as_ref().is_none_or(Appeal::is_finished) {
+            *appeal = self.traffic.room(datagram.len().max(1)).err();
+        }
+        let send = || SockRef::from(&self.server).send(datagram);
+        // An earlier datagram's error is reported in place of sending this one.
+        if appeal.is_none()
+            && let Ok(sent) = send().or_else(|_| send())
+        {
+            self.traffic.add_sent(sent);
+        }
+    }
+
     /// Safe to cancel. An error means that an earlier datagram did not arrive.
     async fn pass_reply(&self, replies: &Socket) -> io::Result<()> {
         // The buffer exists only while there is something to read.
@@ -184,9 +200,17 @@ impl Link {
             .await?;
         *lock(&self.used) = Instant::now();
         if packet::send(replies, self.ends.1, self.ends.0, &reply).is_ok() {
-            self.traffic.add(0, reply.len());
+            self.traffic.add_received(reply.len());
         }
         Ok(())
+    }
+}
+
+fn flow_of((local, remote): Ends) -> Flow {
+    Flow {
+        udp: true,
+        local,
+        remote,
     }
 }
 

@@ -50,11 +50,16 @@ impl Reader<'_> {
     }
 
     /// The command runs outside the sandbox, so no file that an agent can write may name it.
-    pub fn notify(&mut self, node: &Node) -> Option<Notify> {
+    pub fn users_own(&mut self, node: &Node) -> Option<()> {
         if self.origin.confined_to.is_some() {
-            let cause = "a project's file cannot name a command that runs outside the sandbox";
+            let cause = "a project's file cannot name a command that runs outside the sandbox, or say when it runs";
             return self.fail(node, cause, "move the key to ~/.config/fence/config.yaml");
         }
+        Some(())
+    }
+
+    pub fn notify(&mut self, node: &Node) -> Option<Notify> {
+        self.users_own(node)?;
         let words = self.words(node)?;
         self.check(node, Notify::of_words(words))
     }
@@ -201,15 +206,24 @@ impl Reader<'_> {
     }
 
     pub fn labels(&mut self, node: &Node) -> BTreeMap<String, String> {
+        self.assignments(node, values::label)
+    }
+
+    /// `{KEY: VALUE}` or `[KEY=VALUE]`.
+    pub fn assignments(
+        &mut self,
+        node: &Node,
+        parse: fn(&str) -> Result<(String, String), Problem>,
+    ) -> BTreeMap<String, String> {
         match self.pairs(node) {
             Some(pairs) => {
-                let label = |(key, value): &(Node, Node)| {
+                let pair = |(key, value): &(Node, Node)| {
                     let value = self.text(value)?;
-                    self.parsed(key, |key| values::label(&format!("{key}={value}")))
+                    self.parsed(key, |key| parse(&format!("{key}={value}")))
                 };
-                pairs.iter().filter_map(label).collect()
+                pairs.iter().filter_map(pair).collect()
             }
-            None => self.each(node, values::label).into_iter().collect(),
+            None => self.each(node, parse).into_iter().collect(),
         }
     }
 

@@ -1,5 +1,6 @@
 //! The keys for company networks.
 
+use std::collections::BTreeMap;
 use std::path::Path;
 
 use fence_core::secret::Binding;
@@ -46,6 +47,14 @@ impl Reader<'_> {
         self.list(node, |reader, item| {
             Some((reader.parsed(item, values::secret)?, reader.place(item)))
         })
+    }
+
+    pub fn secret_commands(&mut self, node: &Node) -> BTreeMap<String, String> {
+        self.secret = true;
+        match self.users_own(node) {
+            Some(()) => self.assignments(node, values::secret_command),
+            None => BTreeMap::new(),
+        }
     }
 
     pub fn deny_all_else(&mut self, node: &Node) -> Option<bool> {

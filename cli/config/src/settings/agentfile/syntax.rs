@@ -3,7 +3,7 @@
 
 use std::ops::Range;
 
-use fence_core::rule::Entry;
+use fence_core::rule::Term;
 
 use super::keys;
 use super::reader::Reader;
@@ -41,7 +41,7 @@ pub fn parse(text: &str, reader: &mut Reader<'_>) -> Option<Node> {
             _ => ('[', "a list", "[2001:db8::1]:443"),
         };
         let cause = format!("YAML reads a word that starts with {mark} as {meaning}");
-        let shown = &*stop.section == "network" && Entry::parse(&text[word.clone()]).is_ok();
+        let shown = &*stop.section == "network" && Term::parse(&text[word.clone()]).is_ok();
         let problem = Problem::new(cause, format!("put it in quotes, as in \"{example}\""));
         reader.report_at(line, column, Some(if shown { length } else { 0 }), problem);
         // As long as the word, so that later places stay right.

@@ -2,12 +2,14 @@
 //!
 //! They go in at git's system level, the weakest, so what the kept home or the repository says still wins.
 
+use std::collections::HashSet;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
 use fence_config::failure::Failure;
 use fence_config::paths::{Route, shown};
 use fence_config::trust;
+use fence_core::secret::Binding;
 use nix::unistd::geteuid;
 
 use super::classes::{self, Class};
@@ -79,6 +81,7 @@ impl Plan<'_> {
         }
         text.extend(self.files(&sources)?);
         text.extend(self.hooks_path(&sources).unwrap_or_default());
+        text.extend(logins(&self.spec.network.secrets));
         if logs_in {
             let (source, target) = self.provide("git-askpass", ASKPASS.as_bytes())?;
             if !self.provided.dry {
@@ -267,6 +270,23 @@ impl Plan<'_> {
         (route.steps()).any(|step| in_workspace(step) || self.can_write(step))
             || trust::planted_link(route).is_some()
     }
+}
+
+/// Has git give a host's first secret as its password there. A user in the URL still wins.
+fn logins(secrets: &[Binding]) -> Vec<u8> {
+    let (mut text, mut hosts) = (Vec::new(), HashSet::new());
+    for binding in secrets.iter().filter(|it| hosts.insert(&it.host)) {
+        let (url, placeholder) = (format!("https://{}", binding.host), binding.placeholder());
+        // Bitbucket insists on its own name for a token. Others take any, or GitHub's.
+        let user = match binding.host.name.as_str() {
+            "bitbucket.org" => "x-token-auth",
+            _ => "x-access-token",
+        };
+        let helper = format!("!f() {{ [ \"$1\" != get ] || echo password={placeholder}; }}; f");
+        text.extend(line("credential", Some(&url), "username", user.as_bytes()));
+        text.extend(line("credential", Some(&url), "helper", helper.as_bytes()));
+    }
+    text
 }
 
 fn bytes(path: &Path) -> &[u8] {

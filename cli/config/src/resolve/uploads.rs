@@ -1,0 +1,37 @@
+//! Where an upload budget would not hold.
+
+use fence_core::policy::{Net, Policy};
+use fence_core::rule::Rule;
+
+use super::Mode;
+use crate::layers::{Layers, Loaded};
+use crate::problem::{Problem, Remark, first_few};
+use crate::settings::Settings;
+
+const MAX_NAMED: usize = 3;
+
+pub fn check(policy: &Policy, settings: &Settings, mode: Mode) -> Result<(), Vec<Problem>> {
+    let written =
+        (policy.rules().iter()).find(|it| it.upload().is_some_and(|it| it.bytes().is_some()));
+    let fix = match (written, settings.max_upload().bytes()) {
+        _ if policy.options().net != Net::Full || mode == Mode::Trace => return Ok(()),
+        (Some(rule), _) => format!("drop it, or the budget of {rule}"),
+        (None, Some(_)) => "drop it, or pass --max-upload unlimited".to_owned(),
+        (None, None) => return Ok(()),
+    };
+    let cause = "--net full opens every address without a rule, so no upload budget could hold";
+    Err(vec![Problem::new(cause, fix)])
+}
+
+/// Trust does not depend on flags, so it may not have asked about these.
+pub fn beyond_the_flag(layers: &Layers, loaded: &Loaded) -> Option<Remark> {
+    let most = layers.flags.settings.max_upload?;
+    let is_beyond = |rule: &&Rule| rule.upload() > Some(most) && loaded.of_project.contains(rule);
+    let rules = Vec::from_iter(loaded.policy.rules().iter().filter(is_beyond));
+    (!rules.is_empty()).then(|| {
+        Remark::Warning(format!(
+            "--max-upload {most} does not apply to the project's rules that have a budget of their own: {}",
+            first_few(&rules, MAX_NAMED)
+        ))
+    })
+}
