@@ -194,10 +194,11 @@ impl Agent {
         );
         rules.dedup();
         let (start, _) = self.template.split_once("\nnetwork:")?;
-        // Or it would offer these tools in every request, and each would be refused.
+        // Or it would offer these tools in every request, and ask another host for its list of models.
         let start = start.replace(
             "exec codex ",
-            "exec codex -c web_search=disabled -c features.image_generation=false \\\n        ",
+            "exec codex -c web_search=disabled -c features.image_generation=false \\\n        \
+             -c features.api_key_model_discovery=false ",
         );
         let text = [
             &start,

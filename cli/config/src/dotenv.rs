@@ -4,6 +4,7 @@
 use std::sync::Arc;
 
 use crate::problem::{Place, Problem, require_none};
+use crate::values::is_variable;
 
 /// Past this, the file is more likely something else than an env file.
 const MAX_PROBLEMS: usize = 10;
@@ -28,13 +29,6 @@ pub fn parse(file: Arc<str>, bytes: &[u8]) -> Result<Vec<(String, String)>, Vec<
         line += start[..start.len() - rest.len()].matches('\n').count();
     }
     require_none(problems).map(|()| variables)
-}
-
-pub fn is_name(text: &str) -> bool {
-    text.starts_with(|c: char| c.is_ascii_alphabetic() || c == '_')
-        && text
-            .chars()
-            .all(|c| c.is_ascii_alphanumeric() || "_.-".contains(c))
 }
 
 fn take_line<'a>(rest: &mut &'a str) -> &'a str {
@@ -62,7 +56,7 @@ fn entry(rest: &mut &str) -> Result<Option<(String, String)>, Mistake> {
         Some(("export", name)) => name.trim_start(),
         _ => name.trim(),
     };
-    if !is_name(name) {
+    if !is_variable(name) {
         return Err((
             "what is before the = is not a variable's name",
             "use letters, digits and underscores",

@@ -48,7 +48,9 @@ pub fn print(request: Request, print: &Print) -> Result<u8, Failure> {
         resolve::require_rules(&spec.policy)?;
     }
     output::print(if print.print_policy {
-        rules::print(&spec.policy) + &rules::print_limits(&spec.settings)
+        let budget = (spec.settings.max_upload).map(|it| format!("max_upload={it}\n"));
+        let tools = (spec.settings.denies_provider_tools()).then_some("provider_tools=deny\n");
+        rules::print(&spec.policy) + &budget.unwrap_or_default() + tools.unwrap_or_default()
     } else if print.print_ruleset {
         Ruleset::new(&spec.policy, true).to_string()
     } else if print.print_entrypoint {

@@ -1,7 +1,7 @@
 //! The names that Kubernetes accepts.
 
-use fence_config::dotenv;
 use fence_config::problem::Problem;
+use fence_config::values;
 
 const MAX_LABEL: usize = 63;
 const MAX_NAME: usize = 253;
@@ -28,7 +28,7 @@ pub fn label(key: &str, value: &str) -> Result<(), Problem> {
 
 /// Whether it can name both a variable and a key of a Secret.
 pub fn is_key(text: &str) -> bool {
-    text.len() <= MAX_NAME && dotenv::is_name(text)
+    text.len() <= MAX_NAME && values::is_variable(text)
 }
 
 fn require(fits: bool, form: &str) -> Result<(), Problem> {

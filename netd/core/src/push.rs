@@ -10,7 +10,7 @@ use crate::coding::Coding;
 use crate::inspected::Inspected;
 use crate::misuse::{Denial, Kind, Misuse};
 use crate::policy::Policy;
-use crate::request::{Asked, GIT_PUSH, encode};
+use crate::request::{Asked, GIT_PUSH, encode, is_ref_name};
 use crate::rule::{RequestPattern, Rule};
 use crate::text::printable;
 use crate::verdict::{Reason, RuleText};
@@ -38,10 +38,6 @@ pub struct Rejection {
     pub misuse: Misuse,
     /// The response from which git shows each ref as rejected, if the client asked for such a report.
     pub report: Option<Vec<u8>>,
-}
-
-pub(crate) fn is_ref_name(name: &[u8]) -> bool {
-    gix_validate::reference::name(name.into()).is_ok()
 }
 
 impl Policy {

@@ -180,3 +180,8 @@ impl Asked {
         }
     }
 }
+
+/// By git's rules, as in `refs/heads/main`.
+pub(crate) fn is_ref_name(name: &[u8]) -> bool {
+    gix_validate::reference::name(name.into()).is_ok()
+}

@@ -6,5 +6,5 @@ mod print;
 mod sources;
 
 pub(crate) use self::collect::Collector;
-pub use self::print::{print, print_limits};
+pub use self::print::print;
 pub use self::sources::{RuleList, Source, Sources};

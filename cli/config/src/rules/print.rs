@@ -2,8 +2,6 @@
 
 use fence_core::policy::{Net, Policy};
 
-use crate::settings::Settings;
-
 const VERSION: u32 = 1;
 
 /// `key=value` lines. A `deny=` value has no `!`, so it can be given to `--deny`.
@@ -27,13 +25,4 @@ pub fn print(policy: &Policy) -> String {
         out += &format!("inspect={host}\n");
     }
     out
-}
-
-/// Further lines, each only if it is set.
-pub fn print_limits(settings: &Settings) -> String {
-    let budget = settings.max_upload.map(|it| format!("max_upload={it}\n"));
-    let tools = settings
-        .denies_provider_tools()
-        .then_some("provider_tools=deny\n");
-    budget.unwrap_or_default() + tools.unwrap_or_default()
 }

@@ -113,12 +113,17 @@ pub fn secret(text: &str) -> Result<Binding, Problem> {
     or(is_name.then_some(binding), cause, "drop the $")
 }
 
+pub fn is_variable(text: &str) -> bool {
+    text.starts_with(|c: char| c.is_ascii_alphabetic() || c == '_')
+        && (text.chars()).all(|c| c.is_ascii_alphanumeric() || "_.-".contains(c))
+}
+
 /// `NAME=COMMAND`. No message repeats the command, which may hold a value.
 pub fn secret_command(text: &str) -> Result<(String, String), Problem> {
     let parts = text
         .split_once('=')
         .map(|(name, command)| (name.trim(), command.trim()));
-    let parts = parts.filter(|(name, command)| crate::dotenv::is_name(name) && !command.is_empty());
+    let parts = parts.filter(|(name, command)| is_variable(name) && !command.is_empty());
     let fix = "write NAME=COMMAND, as in 'GITHUB_TOKEN=gh auth token'";
     let (name, command) = or(parts, "it is not a variable's name and a command", fix)?;
     Ok((name.to_owned(), command.to_owned()))

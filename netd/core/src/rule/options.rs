@@ -5,6 +5,7 @@ use std::fmt;
 use serde::{Deserialize, Serialize};
 
 use super::{Entry, Rule, RuleError, parse, typos};
+use crate::request::is_ref_name;
 use crate::size;
 
 const UNLIMITED: &str = "unlimited";
@@ -153,7 +154,7 @@ fn branches(value: &str) -> Result<String, RuleError> {
     if pattern.starts_with("refs/") {
         let fix = "name branches, as in refs=agent/*";
         Err(RuleError::new("GIT-PUSH allows no tags or other refs", fix))
-    } else if !pattern.chars().all(is_plain) || !crate::push::is_ref_name(sample.as_bytes()) {
+    } else if !pattern.chars().all(is_plain) || !is_ref_name(sample.as_bytes()) {
         let fix = "write one such as refs=agent/*, and repeat refs= for more";
         Err(RuleError::new("refs= does not name branches", fix))
     } else {

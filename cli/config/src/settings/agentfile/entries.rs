@@ -11,7 +11,7 @@ use crate::rules::{RuleList, Source, Sources};
 use crate::settings::{Unset, Variable};
 use crate::values::{self, Home, Notify, Seccomp};
 use crate::yaml::{Node, Value};
-use crate::{dotenv, files, locate};
+use crate::{files, locate};
 
 pub const MOUNT: [&str; 4] = ["source", "target", "readonly", "read_only"];
 pub const ENV: [&str; 2] = ["name", "value"];
@@ -246,7 +246,7 @@ impl Reader<'_> {
             return self.variable(&name, value.as_ref());
         }
         match self.line(node)?.split_once('=') {
-            Some((name, value)) if dotenv::is_name(name) => {
+            Some((name, value)) if values::is_variable(name) => {
                 Some(Variable::Set(name.into(), value.into()))
             }
             _ => self.fail(node, "the entry is not a name and a value", FIX),
@@ -256,7 +256,7 @@ impl Reader<'_> {
     fn variable(&mut self, name: &Node, value: Option<&Node>) -> Option<Variable> {
         let value = value.map_or(Some(""), |value| self.text(value));
         match self.text(name)? {
-            text if dotenv::is_name(text) => Some(Variable::Set(text.into(), value?.into())),
+            text if values::is_variable(text) => Some(Variable::Set(text.into(), value?.into())),
             _ => self.fail(
                 name,
                 "it is not a variable's name",
@@ -293,9 +293,9 @@ impl Reader<'_> {
         let variable = |name: &str| {
             let glob = globset::Glob::new(name)
                 .ok()
-                .filter(|_| dotenv::is_name(&name.replace(['*', '?', '[', ']', '!'], "_")));
+                .filter(|_| values::is_variable(&name.replace(['*', '?', '[', ']', '!'], "_")));
             match glob {
-                _ if dotenv::is_name(name) => Some(Variable::Pass {
+                _ if values::is_variable(name) => Some(Variable::Pass {
                     name: name.into(),
                     unset,
                     place: self.place(node),
