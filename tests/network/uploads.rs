@@ -188,6 +188,16 @@ fn a_presets_option_and_the_default_go_to_each_rule(world: &World) {
     let full = world.on_host("$RUN --net full --max-upload 1M -- true");
     assert_has(&full.exits(78).stderr, "no upload budget could hold");
 
+    world.write(
+        "other.yaml",
+        "agent: {command: [echo]}\nnetwork: {allow: [preset:cargo upload=1G]}",
+    );
+    let unquoted =
+        "$FENCE run -c other.yaml --print-policy --max-upload 1M --allow a.test upload=5M";
+    let said = world.on_host(unquoted).stderr;
+    assert_has(&said, "upload=5M goes to the agent, and limits nothing");
+    assert_has(&said, "a budget of their own: preset:cargo upload=1G");
+
     let _sink = sink(world);
     world.lab.resolver().point("b.test", &[STRANGER]);
     let mut shell = shell(
@@ -226,14 +236,29 @@ fn raising_a_projects_budget_needs_trust_unless_fence_saved_it(world: &World) {
         .on_host("$FENCE allow --save 'www.a.test upload=1G'")
         .exits(0);
     assert_has(&saved.stderr, "a.test upload=50M still limits");
+
+    world
+        .on_host("$FENCE allow --save 'a.test upload=unlimited'")
+        .exits(0);
+    world.run("", &["true"]).exits(0);
+    world
+        .on_host("$FENCE allow --save 'a.test upload=1K'")
+        .exits(0);
+    write("a.test upload=unlimited");
+    assert_has(
+        &world.run("", &["true"]).exits(78).stderr,
+        "! upload without limit to a.test",
+    );
 }
 
 fn a_trace_suggests_budgets_and_has_none(world: &World) {
     let sink = sink(world);
     let trace =
         "$FENCE trace --max-upload 1K -o found -- clients/upload a.test 7100 300000 && cat found";
+    let outcome = world.on_host(trace).exits(0);
+    assert_has(&outcome.stderr, "a trace has no upload budgets");
     assert_has(
-        &world.on_host(trace).exits(0).text(),
+        &outcome.text(),
         "\n# tcp://a.test:7100 upload=3M  # 293 KiB sent",
     );
     assert_eq!(received(&sink), 300_000);

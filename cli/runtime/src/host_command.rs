@@ -7,6 +7,7 @@ use std::path::{Path, PathBuf};
 use std::process::{Child, Command, Stdio};
 use std::time::{Duration, Instant};
 
+use fence_config::locate::with_variables;
 use fence_config::paths::{self, Route, shown};
 use fence_config::spec::RunSpec;
 use fence_config::trust;
@@ -83,7 +84,7 @@ pub fn shared_paths(spec: &RunSpec) -> Vec<PathBuf> {
 /// Any word of the script may name a file that it runs or reads, so each is checked.
 fn secret_command(script: &str, shared: &[PathBuf]) -> Result<Command, StepError> {
     let is_writable = |path: &Path| {
-        Route::to(path).is_ok_and(|route| {
+        Route::to(path).ok().is_none_or(|route| {
             trust::was_writable(&route)
                 || route
                     .steps()
@@ -96,7 +97,11 @@ fn secret_command(script: &str, shared: &[PathBuf]) -> Result<Command, StepError
     let words = pieces
         .map(str::to_owned)
         .chain(shlex::split(script).unwrap_or_default());
-    let words = words.map(|it| it.replace("${HOME}", "~").replace("$HOME", "~"));
+    let words = words.flat_map(|it| {
+        // The shell splits a variable's value into further words.
+        let value = with_variables(&it).map_or(it, |it| it.to_string_lossy().into_owned());
+        Vec::from_iter(value.split_whitespace().chain([&*value]).map(str::to_owned))
+    });
     let mut files = words.filter_map(|it| locate(&it, Path::new("/"), &search_path));
     if let Some(file) = files.find(|it| is_writable(it)) {
         let file = shown(&file);

@@ -9,6 +9,7 @@ use std::ffi::OsString;
 use clap::{Arg, Command, CommandFactory, Parser};
 use fence_config::problem::nearest;
 use fence_config::resolve::AgentFlags;
+use fence_core::text::printable;
 
 use super::Args;
 
@@ -35,6 +36,12 @@ pub fn split(words: &mut Vec<OsString>) -> AgentFlags {
         return passed;
     }
 
+    if matches!(text[start].split_once('='), Some(("upload" | "refs", _))) {
+        passed.warnings.push(format!(
+            "{} goes to the agent, and limits nothing; to make it a rule's option, put the two in one pair of quotes",
+            printable(text[start])
+        ));
+    }
     let longs = || run.get_arguments().filter_map(Arg::get_long);
     if let Some(name) = long_name(text[start])
         && let Some(near) = nearest(name, longs())

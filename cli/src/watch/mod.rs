@@ -153,8 +153,11 @@ impl Watch<'_> {
         let target = table::tail(self.board.target(id), view::NAMED);
         self.cursor.leave();
         Ok(match answer {
-            Answer::Once => format!("Allowed once: {target}"),
-            Answer::Run => format!("Allowed for this run: {target}"),
+            // A budget is for the whole run.
+            Answer::Once if rules.iter().all(|it| it.upload().is_none()) => {
+                format!("Allowed once: {target}")
+            }
+            Answer::Once | Answer::Run => format!("Allowed for this run: {target}"),
             Answer::No => format!("Refused: {target}"),
             Answer::Always => match self.save(rules) {
                 Ok(file) => format!("Allowed, and saved to {file}: {target}"),

@@ -6,6 +6,9 @@ use flate2::bufread::GzDecoder;
 use http::header::{CONTENT_ENCODING, HeaderMap};
 use ruzstd::decoding::StreamingDecoder;
 
+/// HTTP's own limit, from RFC 9659. The decoder fills its window before it gives a byte.
+const MAX_WINDOW: u64 = 8 << 20;
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Coding {
@@ -48,7 +51,8 @@ impl Coding {
             |from: &mut dyn Read| from.take(limit as u64 + 1).read_to_end(&mut bytes).is_ok();
         let has_ended = match self {
             Self::Gzip => read(&mut GzDecoder::new(coded)),
-            Self::Zstd => StreamingDecoder::new(coded).is_ok_and(|mut it| read(&mut it)),
+            Self::Zstd => StreamingDecoder::new_with_max_window_size(coded, MAX_WINDOW)
+                .is_ok_and(|mut it| read(&mut it)),
         };
         let is_whole = has_ended && bytes.len() <= limit;
         Decoded { bytes, is_whole }

@@ -5,6 +5,7 @@
 
 mod body;
 
+use http::Uri;
 use percent_encoding::percent_decode_str;
 
 pub use self::body::judge;
@@ -59,7 +60,7 @@ pub fn is_host(name: &Name) -> bool {
 pub(crate) fn screen(
     name: &Name,
     asked: &Asked,
-    query: &str,
+    target: &Uri,
     has_body: bool,
     is_named: bool,
 ) -> Result<bool, Misuse> {
@@ -67,7 +68,7 @@ pub(crate) fn screen(
     let Ok(path) = &asked.path else {
         return match is_host(name) {
             true => Err(refusal("its path is ambiguous")),
-            false => Ok(carries),
+            false => Ok(carries && may_be_judged(target.path())),
         };
     };
     let ends_in = |ending: &&str| {
@@ -79,8 +80,7 @@ pub(crate) fn screen(
         }
     };
     // Google's servers take the method from a parameter, and then the request's fields too.
-    let query = percent_decode_str(query).decode_utf8_lossy().to_lowercase();
-    if query.contains("$httpmethod") {
+    if decoded(target.query().unwrap_or_default()).contains("$httpmethod") {
         Err(refusal("its query overrides the method"))
     } else if UNJUDGED.iter().any(ends_in) {
         Ok(false)
@@ -92,9 +92,23 @@ pub(crate) fn screen(
         let request = format!("{} {}", asked.method, path.as_sent());
         let shown = printable(&request.as_bytes()[..request.len().min(MAX_SHOWN)]);
         Err(refusal(format!(
-            "fence cannot tell what {shown} makes the provider do"
+            "fence cannot tell what {shown} makes the provider do; only a request rule for that exact path lets it pass"
         )))
     }
+}
+
+/// Whether some server could read an ambiguous path as one of `JUDGED`. Other APIs have `%2F` in theirs.
+fn may_be_judged(path: &str) -> bool {
+    let mut letters = decoded(&decoded(path));
+    letters.retain(|c| c.is_ascii_alphabetic());
+    let mut last_words = JUDGED
+        .iter()
+        .filter_map(|it| it.rsplit(['/', ':', '_']).next());
+    last_words.any(|it| letters.contains(it))
+}
+
+fn decoded(text: &str) -> String {
+    percent_decode_str(text).decode_utf8_lossy().to_lowercase()
 }
 
 /// Whether the provider may fetch this for the sandbox. It is bound by neither request rules nor

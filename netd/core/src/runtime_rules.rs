@@ -31,7 +31,7 @@ pub enum AddError {
         "{0}: a live run takes UDP rules for names and single addresses; start it again with this one"
     )]
     UdpNetwork(Rule),
-    #[error("{0}: the run has --net full, under which no upload budget can hold")]
+    #[error("{0}: no upload budget can hold in a trace, or under --net full")]
     Unbounded(Rule),
     #[error("a run takes at most {MAX_ADDED} further rules")]
     TooMany,
@@ -68,7 +68,7 @@ impl RuntimeRules {
             if let Some(conflict) = policy.conflict(rule) {
                 return Err(AddError::Inspection(rule.clone(), conflict.cause));
             }
-            if policy.options().net == Net::Full
+            if (policy.options().net == Net::Full || policy.is_tracing())
                 && rule.upload().is_some_and(|it| it.bytes().is_some())
             {
                 return Err(AddError::Unbounded(rule.clone()));

@@ -167,7 +167,7 @@ fn write_header(first: u8, len: usize, out: &mut Vec<u8>) {
     out.push(first);
     match len {
         ..=MAX_CONTROL => out.push(len as u8),
-        ..=0xffff => out.extend([126].into_iter().chain((len as u16).to_be_bytes())),
-        _ => out.extend([127].into_iter().chain((len as u64).to_be_bytes())),
+        0x10000.. => out.extend([127].into_iter().chain((len as u64).to_be_bytes())),
+        _ => out.extend([126].into_iter().chain((len as u16).to_be_bytes())),
     }
 }

@@ -74,7 +74,14 @@ pub fn explain_within(
             };
             let is_request = method.is_some() || has_path(target) && target.contains("://");
             match is_request && policy.inspected().contains(&host) {
-                true => policy.request(&host, &request(method.unwrap_or("GET"), target)),
+                true => {
+                    let request = request(method.unwrap_or("GET"), target);
+                    match policy.push(&host, &request, method == Some("POST")) {
+                        Ok((rule, _)) => Ok(rule),
+                        Err(Denial::Reason(reason)) => Err(reason),
+                        Err(Denial::Misuse(_)) => policy.request(&host, &request),
+                    }
+                }
                 false if target.trim().starts_with("http://") => open(name, port, Via::Http),
                 // Unless the target says otherwise, the client speaks whatever the port takes.
                 false => open(name, port, Via::Tls),

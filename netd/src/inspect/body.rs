@@ -20,7 +20,7 @@ use crate::state::State;
 
 /// Of a body that is kept only so that it can be sent again, with a renewed secret.
 const MAX_KEPT: u64 = 32 << 20;
-const UNFINISHED: Reason =
+pub const UNFINISHED: Reason =
     Reason::Protocol("the request's body broke off, or paused for 30 s, before it could be judged");
 
 /// A body, of which the start may have been read.

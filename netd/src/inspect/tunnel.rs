@@ -11,7 +11,7 @@ use hyper_util::rt::TokioIo;
 use tokio::io::{self, AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
 use tokio::time::timeout;
 
-use super::body::{judge_for_model, too_large};
+use super::body::{UNFINISHED, judge_for_model, too_large};
 use super::exchange::Exchanges;
 use super::refuse::OVERLOADED;
 use crate::events::Event;
@@ -100,7 +100,17 @@ async fn judge_messages(
         .await
         .ok_or_else(overloaded)?;
     let (mut messages, mut buffer) = (websocket::Messages::default(), vec![0; BUFFER]);
-    while let len @ 1.. = from.read(&mut buffer).await? {
+    loop {
+        let reading = from.read(&mut buffer);
+        let len = match messages.held() {
+            0 => reading.await,
+            _ => {
+                (timeout(HEAD_TIME, reading).await).map_err(|_| End::Refused(UNFINISHED.into()))?
+            }
+        }?;
+        if len == 0 {
+            return Ok(());
+        }
         for message in messages
             .push(&buffer[..len])
             .map_err(|it| End::Refused(it.into()))?
@@ -118,5 +128,4 @@ async fn judge_messages(
         }
         room.resize(messages.held()).ok_or_else(overloaded)?;
     }
-    Ok(())
 }

@@ -56,6 +56,14 @@ fn git_pushes_to_its_own_branches_with_no_change_of_url(world: &World) {
     let mut shell = clone(world, "");
     shell.ok("git push -q origin HEAD:agent/x && git fetch -q");
     shell.ok("git commit -q --amend -m amended --allow-empty && git push -qf origin HEAD:agent/x");
+    let login =
+        |flags| format!("echo url=https://{HOST} | git {flags} credential fill | tail -2 | xargs");
+    assert_eq!(
+        shell.ok(login("")),
+        format!("username=x-access-token password={PLACEHOLDER}")
+    );
+    let own = "-c 'credential.helper=!echo username=me; echo password=mine; :'";
+    assert_eq!(shell.ok(login(own)), "username=me password=mine");
     shell.ok("git tag v1");
     for (refspecs, line) in [
         (
@@ -87,6 +95,8 @@ fn git_pushes_to_its_own_branches_with_no_change_of_url(world: &World) {
         ("agent/x=amended main=2", 2)
     );
 
+    let plain = format!("$FENCE why 'POST https://{HOST}/app.git/git-receive-pack'");
+    assert_has(&world.on_host(&plain).text(), "by the rule GIT-PUSH");
     let question = format!("$FENCE why 'GIT-PUSH https://{HOST}/app refs=main'");
     world.on_host(&question).exits(1);
     world.on_host(&question.replace("why", "allow")).exits(0);

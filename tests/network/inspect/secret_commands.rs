@@ -99,6 +99,7 @@ fn the_command_runs_at_its_interval_and_a_failure_keeps_the_last_value(world: &W
 fn only_the_users_own_command_runs(world: &World) {
     let fails = |command: &str, cause: &str| {
         let mut run = world.fence("--secret KEY@a.test", &[]);
+        run.env("PROJECT", &world.workspace);
         run.args(["--secret-command", command, "--", "touch", "ran"]);
         let outcome = world.spawn(&mut run).wait().exits(78);
         assert_has(&outcome.stderr, cause);
@@ -117,6 +118,7 @@ fn only_the_users_own_command_runs(world: &World) {
         &format!("KEY=sh '{}' | cat", planted.display()),
         "a sandbox could write",
     );
+    fails("KEY=${PROJECT}/token.sh", "a sandbox could write");
     fails("KEY=./token.sh", "in the directory /");
     fails("KEY=echo marmalade; exit 3", "exit status: 3");
     fails("KEY=true", "is empty");

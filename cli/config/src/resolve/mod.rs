@@ -123,7 +123,7 @@ pub fn draft(request: Request, mode: Mode, said: &mut Vec<Remark>) -> Result<Dra
     uploads::check(&loaded.policy, &settings, mode)?;
     loaded
         .remarks
-        .extend(uploads::beyond_the_flag(&layers, &loaded));
+        .extend(uploads::beyond_the_flag(&layers, &loaded, mode));
     let argv = command::argv(&request, &settings, mode, said)?;
     let ask = ask(&settings, mode)?;
     let unused = warnings::unused_agentfiles(&request, &here, &workspace);

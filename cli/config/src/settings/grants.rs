@@ -19,7 +19,7 @@ use super::{Settings, Variable};
 use crate::files;
 use crate::paths::{self, holds_home, shown};
 use crate::trust::Reach::{self, Beyond, HandsOver, Within};
-use crate::trust::{Grant, Grants};
+use crate::trust::{Grant, Grants, budgets};
 use crate::values::{BackendChoice, Home, ProxyChoice, Seccomp, WORKSPACE};
 
 /// Enough of SHA-256 that no other text can be made to match.
@@ -178,16 +178,12 @@ pub fn rules(it: &mut Grader<'_>) {
 impl Grants {
     /// A budget that is written is a grant too, since it takes the place of any default.
     pub(crate) fn add_budget(&mut self, scope: impl Display, upload: Upload, user: &Settings) {
-        let (text, reach) = match upload {
-            Upload::Unlimited => (format!("upload without limit to {scope}"), Beyond),
-            _ => {
-                (self.restrictions).insert(format!("an upload budget for {scope}"));
-                (
-                    format!("upload up to {upload} to {scope}"),
-                    beyond_if(upload > user.max_upload()),
-                )
-            }
-        };
+        let is_unlimited = upload == Upload::Unlimited;
+        if !is_unlimited {
+            self.restrictions.insert(budgets::restriction(&scope));
+        }
+        let text = budgets::grant(scope, upload);
+        let reach = beyond_if(is_unlimited || upload > user.max_upload());
         self.granted.insert(Grant { text, reach });
     }
 }

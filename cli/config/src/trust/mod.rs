@@ -4,6 +4,7 @@
 //! Each project directory has a *baseline*: what its files granted and held back
 //! at the last run there. Files that go past the baseline are put to the user.
 
+pub(crate) mod budgets;
 mod store;
 mod wording;
 
@@ -175,6 +176,7 @@ pub fn amend(project: &Path, before: &Grants, added: &Grants) -> Result<(), Fail
 
 fn amended(mut baseline: Baseline, added: &Grants) -> Baseline {
     let added = added.all();
+    budgets::supersede(&mut baseline, &added);
     baseline.granted.extend(added.granted);
     baseline.restrictions.extend(added.restrictions);
     baseline

@@ -60,7 +60,7 @@ pub fn explain(resolved: &Resolved, matches: &[usize]) -> String {
     let width = width.unwrap_or(0);
     for ((rule, text), place) in policy.rules().iter().zip(&rules).zip(&resolved.origins) {
         let budget = match rule.upload() {
-            Some(Upload::Unlimited) => ", with no upload budget".to_owned(),
+            Some(Upload::Unlimited) => ", exempt from the default upload budget".to_owned(),
             Some(upload) => format!(", sending at most {upload} to {}", rule.upload_scope()),
             None => String::new(),
         };
@@ -71,8 +71,9 @@ pub fn explain(resolved: &Resolved, matches: &[usize]) -> String {
     }
     let settings = &resolved.spec.settings;
     if let upload @ Upload::Bytes(_) = settings.max_upload() {
-        out +=
-            &format!("  A run may send {upload} under each rule that has no budget of its own\n");
+        out += &format!(
+            "  A run may send {upload} under each rule, unless a rule's own budget covers the destination\n"
+        );
     }
     if settings.denies_provider_tools() {
         out +=

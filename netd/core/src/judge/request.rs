@@ -14,6 +14,7 @@ use crate::policy::Policy;
 use crate::provider;
 use crate::push::RefRules;
 use crate::request::{Action, Asked};
+use crate::rule::RequestPattern;
 use crate::secret::{self, Echoes, Secret};
 use crate::verdict::{Reason, RuleText};
 
@@ -165,12 +166,14 @@ impl Site {
         let asked = asked(head);
         // HTTP/2 may end a request with an empty frame, and its framing is never ambiguous.
         let has_http1_body = has_body && head.version < Version::HTTP_2;
-        let for_model = self.denies_provider_tools
-            && {
-                let is_named = matches!(policy.request_rule(&self.host, &asked), Ok(Some(rule)) if !rule.contains("**"));
-                let query = head.uri.query().unwrap_or_default();
-                provider::screen(&self.host.name, &asked, query, has_body, is_named)?
-            };
+        let names_it = |it: &RequestPattern| {
+            !it.to_string().contains('*') && it.covers(&asked, false) == Ok(true)
+        };
+        let for_model = self.denies_provider_tools && {
+            let is_named = (policy.request_rules(&self.host))
+                .any(|(rule, _)| !rule.is_deny() && rule.request().is_some_and(names_it));
+            provider::screen(&self.host.name, &asked, &head.uri, has_body, is_named)?
+        };
         let has_rules = policy.has_request_rules(&self.host) || self.denies_provider_tools;
         check_framing(head, has_http1_body && (has_rules || self.echoes.is_some()))?;
         if has_rules && head.headers.keys().any(|name| is_among(name, &OVERRIDES)) {

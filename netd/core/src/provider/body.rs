@@ -55,6 +55,8 @@ enum Place {
     Word,
     /// A key of a tool that fence does not know. Gemini's own tools are such keys, with an object each.
     Scalar,
+    /// Text, or a list of it. An object names a stored prompt, which brings its tools along.
+    Prompt,
     /// It must be null.
     Forbidden,
 }
@@ -87,8 +89,8 @@ impl Place {
             (_, "args" | "arguments" | "functions" | "labels") => Self::Data,
             _ if ends_in(&["schema", "metadata"]) => Self::Data,
             _ if ends_in(&["url", "uri", "urls", "uris"]) => Self::Url,
-            // A stored prompt brings its tools along.
-            (Self::Tool, _) | (_, "prompt") => Self::Scalar,
+            (Self::Tool, _) => Self::Scalar,
+            (_, "prompt") => Self::Prompt,
             (_, "mcpservers") => Self::Only("url"),
             (_, "inputconfig") => Self::Batch,
             (_, "filedata") => Self::FileData,
@@ -120,7 +122,9 @@ pub fn judge(
     walked.and_then(|_| parser.end()).map_err(|error| {
         let (line, column) = (error.line(), error.column());
         refusal(walk.found.unwrap_or_else(|| {
-            format!("the body is not one JSON object (line {line}, column {column})")
+            format!(
+                "the body is not one JSON object in valid Unicode (line {line}, column {column})"
+            )
         }))
     })
 }
@@ -268,6 +272,7 @@ impl<'de> Visitor<'de> for At<'_, '_> {
                 "the request has the tool {}, which is not known to run on the client",
                 named(kind)
             )),
+            (Place::Prompt, _) => walk.refuse("the request has a stored prompt"),
             (Place::Only(wanted), kind) if kind != Some(wanted) => {
                 walk.refuse("the request has a container or a server of the provider's")
             }

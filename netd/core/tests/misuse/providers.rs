@@ -30,6 +30,7 @@ fn what_the_client_runs_passes_with_any_url_in_its_text_and_data() {
         r#"{"tools":[{"type":"function","function":{"parameters":{"url":"x"}}},{"type":"mcp","server_url":"https://a.test"}]}"#,
         r#"{"tools":[{"type":"tool_search","execution":"client"},{"type":"shell","environment":{"type":"local"}}]}"#,
         r#"{"input":[{"content":[{"type":"input_image","image_url":"data:image/png;base64,AAAA"}]}]}"#,
+        r#"{"prompt":["a",[1,2]]}"#,
         r#"{"tools":[{"functionDeclarations":[{"name":"f"}]}],"contents":[{"parts":[{"functionResponse":{"response":{"url":"https://b.test"}}}]}]}"#,
     ] {
         assert_eq!(verdict(json), Ok(()), "{json}");
@@ -104,6 +105,8 @@ fn a_providers_host_takes_no_write_that_is_not_judged() {
             Some(true),
         ),
         ("POST /v1/invented", None, Some(false)),
+        ("POST /v1%2F%256dessages;x", None, Some(true)),
+        ("POST /api/v4/projects/acme%2Fapp/issues", None, Some(false)),
         ("POST /v1/files", Some(false), Some(false)),
         ("GET /v1/models", Some(false), Some(false)),
         (
@@ -128,6 +131,47 @@ fn a_providers_host_takes_no_write_that_is_not_judged() {
             "{coding}"
         );
     }
+}
+
+#[test]
+fn only_a_rule_for_its_exact_path_lets_an_unknown_write_pass() {
+    let host = Inspected::parse("api.openai.com").unwrap();
+    for (paths, passes) in [
+        (&["v1/*"][..], false),
+        (&["**"], false),
+        (&["**", "v1/new"], true),
+    ] {
+        let rule = |path| Rule::parse(&format!("POST https://{host}/{path}")).unwrap();
+        let policy = Policy::new(paths.iter().map(rule).collect(), Options::default());
+        let request = http::Request::post("/v1/new").header("host", "api.openai.com");
+        let (mut head, ()) = request.body(()).unwrap().into_parts();
+        let site = Site::new(host.clone(), &[]).denying_provider_tools(true);
+        let verdict = site.judge(&policy.inspecting(vec![host.clone()]), &mut head, true);
+        assert_eq!(verdict.is_ok(), passes, "{paths:?}");
+    }
+}
+
+#[test]
+fn a_zstd_window_is_at_most_eight_mebibytes() {
+    // The window's size, and then one raw block of one byte.
+    let frame = |exponent: u8| {
+        [
+            0x28,
+            0xb5,
+            0x2f,
+            0xfd,
+            0,
+            (exponent - 10) << 3,
+            9,
+            0,
+            0,
+            b'x',
+        ]
+    };
+    assert_eq!(
+        [23, 24].map(|it| Coding::Zstd.decode(&frame(it), 10).is_whole),
+        [true, false]
+    );
 }
 
 #[test]

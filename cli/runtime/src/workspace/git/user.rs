@@ -272,7 +272,8 @@ impl Plan<'_> {
     }
 }
 
-/// Has git give a host's first secret as its password there. A user in the URL still wins.
+/// Has git give a host's first secret as its password there. A user in the URL still wins, and so does
+/// a helper of the sandbox's own, which git would ask only after this one.
 fn logins(secrets: &[Binding]) -> Vec<u8> {
     let (mut text, mut hosts) = (Vec::new(), HashSet::new());
     for binding in secrets.iter().filter(|it| hosts.insert(&it.host)) {
@@ -282,8 +283,10 @@ fn logins(secrets: &[Binding]) -> Vec<u8> {
             "bitbucket.org" => "x-token-auth",
             _ => "x-access-token",
         };
-        let helper = format!("!f() {{ [ \"$1\" != get ] || echo password={placeholder}; }}; f");
-        text.extend(line("credential", Some(&url), "username", user.as_bytes()));
+        let helper = format!(
+            "!f() {{ [ \"$1\" = get ] && ! {VARIABLE}=/dev/null git config --get-urlmatch credential.helper {url} >/dev/null || return 0; \
+             grep -q ^username= || echo username={user}; echo password={placeholder}; }}; f"
+        );
         text.extend(line("credential", Some(&url), "helper", helper.as_bytes()));
     }
     text
