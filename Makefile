@@ -3,13 +3,15 @@ PREFIX ?= /usr/local
 LENGTH ?= 30min
 # A built fence for `make package`, which otherwise builds one.
 BINARY =
+# What `make dist` writes.
+PARTS = x86_64 aarch64 source
 # A toolchain that scripts/setup.sh has just installed is not on the caller's PATH yet.
 WITH_CARGO = PATH="$$PATH:$$HOME/.cargo/bin"
 CARGO = $(WITH_CARGO) cargo
 # Selects what `make test` builds, so that nothing is compiled again.
 IGNORED_TESTS = $(CARGO) test --workspace --locked --test lab -- --ignored
 
-.PHONY: install uninstall package check test test-agents test-package test-k8s test-tools test-vm demo soak
+.PHONY: install uninstall package dist check test test-agents test-arm64 test-package test-k8s test-tools test-vm demo soak
 
 install:
 	scripts/setup.sh build
@@ -22,7 +24,11 @@ uninstall:
 package:
 	scripts/setup.sh build package
 	[ -n "$(BINARY)" ] || $(CARGO) build --release --locked --package fence
-	$(WITH_CARGO) packaging/build.sh "$(or $(BINARY),target/release/fence)" target/dist
+	$(WITH_CARGO) packaging/build.sh "$(or $(BINARY),target/release/fence)" target/package
+
+dist:
+	scripts/setup.sh dist
+	packaging/dist.sh $(PARTS)
 
 # The quick look before a commit: lints, unit tests, and the main promises on the native backend without root.
 check:
@@ -42,12 +48,17 @@ test-agents:
 	scripts/test-agent.sh aider
 	scripts/with-userns.sh env CI=true $(IGNORED_TESTS) profiles::
 
-# One release build serves both: the packages are made of what cargo has installed.
+# To keep CI to one release build, cargo installs a debug one.
 test-package:
 	scripts/setup.sh build test
+	$(MAKE) dist PARTS=x86_64
+	$(MAKE) package BINARY=target/cross/x86_64-unknown-linux-gnu/release/fence
 	$(WITH_CARGO) scripts/test-install.sh target/installed
-	$(MAKE) package BINARY=target/installed/bin/fence
-	scripts/with-userns.sh env $(IGNORED_TESTS) package::
+	tools=$$(scripts/toolchain.sh) && FENCE_UV=$$tools/bin/uv scripts/with-userns.sh env $(IGNORED_TESTS) package::
+
+test-arm64:
+	scripts/setup.sh dist arm64
+	scripts/test-arm64.sh
 
 # With CI set, a test that cannot run fails.
 test-k8s:

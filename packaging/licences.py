@@ -37,13 +37,13 @@ def is_allowed(expression):
 
 
 def crates():
-    """Others' crates that fence or its build needs on this system. Those for tests are left out."""
+    """Others' crates that fence or its build needs on Linux. Those for tests are left out."""
 
     def output(*words):
         return subprocess.run(words, cwd=ROOT, check=True, stdout=subprocess.PIPE, text=True).stdout
 
-    host = re.search(r"^host: (.*)", output("rustc", "-vV"), re.MULTILINE)[1]
-    metadata = json.loads(output("cargo", "metadata", "--locked", "--format-version=1", "--filter-platform", host))
+    platforms = [f"--filter-platform={arch}-unknown-linux-gnu" for arch in ("x86_64", "aarch64")]
+    metadata = json.loads(output("cargo", "metadata", "--locked", "--format-version=1", *platforms))
     edges = {node["id"]: node["deps"] for node in metadata["resolve"]["nodes"]}
     own = metadata["workspace_members"]
     needed, waiting = set(), list(own)

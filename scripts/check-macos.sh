@@ -1,16 +1,11 @@
 #!/bin/sh
-# Type-checks the cli for macOS, on any system. Nothing is linked or run.
-# It needs Rust's standard library for the target. rustup adds one, or RUST_PREFIX names a
-# toolchain that has it, such as a conda environment with rust and rust-std-aarch64-apple-darwin.
+# Type-checks the cli for macOS, with the release toolchain. Nothing is linked or run.
 set -eu
 cd "$(dirname "$0")/.."
 
 target=aarch64-apple-darwin
-if [ -n "${RUST_PREFIX:-}" ]; then
-    PATH=$RUST_PREFIX/bin:$PATH
-elif [ ! -d "$(rustc --print target-libdir --target $target)" ]; then
-    rustup target add $target
-fi
+toolchain=$(scripts/toolchain.sh)
+PATH=$toolchain/bin:$PATH
 
 # ring's build script compiles C against Apple's SDK, which a check can do without.
 ring=$(sed -n '/^name = "ring"$/{n;s/version = "\(.*\)"/\1/p;}' Cargo.lock | tr . _)

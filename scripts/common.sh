@@ -14,6 +14,16 @@ as_root() {
     fi
 }
 
+debian_mirror() {
+    # shellcheck disable=SC2016 # apt expands it
+    found=${FENCE_DEBIAN_MIRROR:-$(apt-get indextargets --format '$(REPO_URI)' 'Label: Debian' | head -n 1)}
+    if [ -z "$found" ]; then
+        echo "apt knows of no Debian mirror here: set FENCE_DEBIAN_MIRROR to the URL of one" >&2
+        return 1
+    fi
+    echo "$found"
+}
+
 # Ubuntu 24.04 and later allow user namespaces only to programs with a profile.
 apparmor_restricts() {
     [ "$(cat /proc/sys/kernel/apparmor_restrict_unprivileged_userns 2>/dev/null)" = 1 ]

@@ -11,3 +11,6 @@ cargo clippy --manifest-path fuzz/Cargo.toml --target-dir target --locked -- -D 
 git grep -lIE '^(#!.*[/ ](ba)?sh$|# shellcheck shell=)' | xargs shellcheck -x
 python3 -B -m doctest packaging/licences.py
 packaging/licences.py check
+toolchain=$(scripts/toolchain.sh)
+"$toolchain/bin/actionlint" .github/workflows/*.yml examples/ci/*.yml
+scripts/check-macos.sh

@@ -1,5 +1,5 @@
 #!/bin/sh
-# Installs what is missing for each purpose named: build, demo, test, lint, package, k8s, tools, vm.
+# Installs what is missing for each purpose named: build, demo, test, lint, package, dist, k8s, tools, vm, arm64.
 set -eu
 # shellcheck source=scripts/common.sh
 . "$(dirname "$0")/common.sh"
@@ -46,8 +46,15 @@ test  crun       crun            crun            crun
 test  git-lfs    git-lfs         git-lfs         git-lfs
 test  go         golang-go       golang          go
 test  docker-compose docker-compose docker-compose docker-compose
+test  pipx       pipx            pipx            python-pipx
 package python3  python3         python3         python
 package dpkg-shlibdeps dpkg-dev  dpkg-dev        dpkg
+dist  python3    python3         python3         python
+dist  git        git             git             git
+dist  curl       curl            curl            curl
+dist  pkg-config pkg-config      pkgconf         pkgconf
+dist  bzip2      bzip2           bzip2           bzip2
+dist  xz         xz-utils        xz              xz
 k8s   etcd       etcd-server     etcd            etcd
 k8s   containerd containerd      containerd      containerd
 k8s   /usr/lib/cni/ptp containernetworking-plugins containernetworking-plugins cni-plugins
@@ -60,6 +67,11 @@ vm    qemu-system-x86_64 qemu-system-x86 qemu-system-x86-core qemu-system-x86
 vm    debootstrap debootstrap    debootstrap     debootstrap
 vm    /usr/share/keyrings/debian-archive-keyring.gpg debian-archive-keyring debian-keyring debian-archive-keyring
 vm    mke2fs     e2fsprogs       e2fsprogs       e2fsprogs
+arm64 qemu-system-aarch64 qemu-system-arm qemu-system-aarch64-core qemu-system-aarch64
+arm64 mmdebstrap mmdebstrap      mmdebstrap      mmdebstrap
+arm64 depmod     kmod            kmod            kmod
+arm64 busybox    busybox-static  busybox         busybox
+arm64 /usr/share/keyrings/debian-archive-keyring.gpg debian-archive-keyring debian-keyring debian-archive-keyring
 lint  python3    python3         python3         python
 lint  c++        g++             gcc-c++         gcc
 lint  shellcheck shellcheck      ShellCheck      shellcheck

@@ -18,8 +18,11 @@ git ls-files -z --cached --others --exclude-standard |
     git -c user.name=test -c user.email=test@localhost commit --quiet --message snapshot
 )
 
-# Others' crates are kept from one time to the next, and init's are those of any earlier build.
-[ -d "$build/static" ] || [ ! -d target/static ] || cp -a target/static target/.rustc_info.json "$build"
+# Others' crates are taken from any earlier build, and kept from one time to the next.
+if [ ! -d "$build/debug" ] && [ -d target/debug ]; then
+    tar -c -C target --format=posix --exclude=debug/incremental --exclude='debug/*fence*' --exclude='debug/*.rcgu.o' --exclude='debug/deps/lab-*' \
+        .rustc_info.json debug static | tar -x -C "$build"
+fi
 # Cargo would keep fence's own too, without a look at their source.
-cargo clean --quiet --release --workspace --target-dir "$build"
-cargo install --force --locked --git "file://$source" --target-dir "$build" --root "$1" fence
+cargo clean --quiet --workspace --target-dir "$build"
+cargo install --debug --force --locked --git "file://$source" --target-dir "$build" --root "$1" fence

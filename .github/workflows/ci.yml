@@ -20,5 +20,6 @@ jobs:
       - uses: actions/checkout@v4
         with:
           persist-credentials: false
+      - uses: mamba-org/setup-micromamba@v2
       # Some tests need root, and in CI none may be skipped.
       - run: sudo --preserve-env env "PATH=$PATH:/usr/sbin:/sbin" .ci/run

@@ -21,6 +21,9 @@ const SOURCE: [&str; 9] = [
     "scripts/apparmor-profile",
 ];
 
+/// Between the flags that cargo passes in one variable.
+const SEPARATOR: &str = "\x1f";
+
 fn main() {
     let variable = |name: &str| env::var(name).unwrap_or_else(|_| panic!("cargo sets {name}"));
     let root = Path::new(&variable("CARGO_MANIFEST_DIR")).join("../..");
@@ -36,6 +39,11 @@ fn main() {
     let target = variable("TARGET");
     let build_dir = build_dir(Path::new(&variable("OUT_DIR")));
 
+    // A release keeps the builder's paths out of init too.
+    let flags = variable("CARGO_ENCODED_RUSTFLAGS");
+    let remaps = (flags.split(SEPARATOR)).filter(|it| it.starts_with("--remap-path-prefix="));
+    let flags = Vec::from_iter(remaps.chain(["-Ctarget-feature=+crt-static"]));
+
     let status = Command::new(variable("CARGO"))
         .current_dir(&root)
         .args([
@@ -50,7 +58,7 @@ fn main() {
         ])
         .arg("--target-dir")
         .arg(&build_dir)
-        .env("CARGO_ENCODED_RUSTFLAGS", "-Ctarget-feature=+crt-static")
+        .env("CARGO_ENCODED_RUSTFLAGS", flags.join(SEPARATOR))
         .env("CARGO_BUILD_BUILD_DIR", &build_dir)
         // Under clippy this names its driver, which would build init afresh.
         .env_remove("RUSTC_WORKSPACE_WRAPPER")

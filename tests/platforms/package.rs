@@ -1,6 +1,8 @@
-//! fence as it is installed: its image, the .deb and `cargo install`.
+//! fence as it is installed: its image, the .deb, `cargo install`, and the files of `make dist`.
 //!
 //! The ignored tests need a release build, which `make test-package` makes first.
+
+mod portable;
 
 use std::fs;
 use std::path::{Path, PathBuf};
@@ -98,11 +100,18 @@ fn fence_installed_by_cargo_allows_and_refuses() {
 #[test]
 #[ignore = "make test-package"]
 fn fence_installed_from_the_deb_allows_and_refuses() {
+    ["package", "dist"].into_iter().for_each(the_deb_works);
+}
+
+fn the_deb_works(directory: &str) {
     Variant::native_root().run(|world| {
         let before = fs::read(INSTALLED_BY_DEB).ok();
         let mut system = scratch_system(world);
-        system.ok(format!("dpkg --install '{}'", built(".deb").display()));
-        assert_has(&system.ok("dpkg --status fence"), "libnftnl");
+        system.ok(format!(
+            "dpkg --install '{}'",
+            built(directory, ".deb").display()
+        ));
+        assert_has(&system.ok("dpkg --status fence"), "libc6 (>= 2.28)");
         system.ok("bash -c '. /usr/share/bash-completion/completions/fence && complete -p fence'");
         let files = system.ok("dpkg --listfiles fence");
         for name in [
@@ -127,7 +136,7 @@ fn fence_installed_from_the_deb_allows_and_refuses() {
 fn the_deb_loads_and_unloads_only_its_own_apparmor_profile() {
     Variant::native_root().run(|world| {
         const PROFILE: &str = "/etc/apparmor.d/fence";
-        let install = format!("dpkg --install '{}'", built(".deb").display());
+        let install = format!("dpkg --install '{}'", built("dist", ".deb").display());
         let told = |system: &mut Shell| system.ok("cat /var/parser-calls; : >/var/parser-calls");
         let mut system = scratch_system(world);
 
@@ -165,7 +174,7 @@ fn the_packaged_image_runs_and_has_the_crates_notices() {
             "set -e; mkdir image; cd image; tar -xf '{}'; rm index.json oci-layout
              sed -i 's|fence:{VERSION}|{name}|' manifest.json; tar -cf ../image.tar *
              tar -xOf blobs/sha256/$(ls -S blobs/sha256 | head -1) usr/share/doc/fence/copyright",
-            built(".oci.tar").display()
+            built("package", ".oci.tar").display()
         );
         assert_has(&world.on_host(&script).exits(0).text(), "\nrustls ");
         runs_in_the_engine(world, &world.workspace.join("image.tar"), &name);
@@ -194,8 +203,8 @@ fn target() -> PathBuf {
     Path::new(env!("CARGO_MANIFEST_DIR")).join("../target")
 }
 
-fn built(ending: &str) -> PathBuf {
-    let files = fs::read_dir(target().join("dist")).expect("run `make test-package`");
+fn built(directory: &str, ending: &str) -> PathBuf {
+    let files = fs::read_dir(target().join(directory)).expect("run `make test-package`");
     let mut paths = files.map(|entry| entry.unwrap().path());
     let found = paths.find(|path| path.to_string_lossy().ends_with(ending));
     found.expect("run `make test-package`")

@@ -70,6 +70,17 @@ pub struct Workspace {
     pub start_in_project: bool,
 }
 
+impl Files {
+    /// What this run's sandbox can write, or a copy of. Before its start, trust does not know that yet.
+    pub fn writable_paths(&self) -> Vec<PathBuf> {
+        let workspace = self.workspace.iter().filter(|it| it.writable);
+        let mounts = self.mounts.iter().filter(|it| it.writable);
+        (workspace.map(|it| it.path.clone()))
+            .chain(mounts.map(|it| it.source.clone()))
+            .collect()
+    }
+}
+
 #[derive(Clone)]
 #[allow(clippy::large_enum_variant, reason = "a run has one")]
 pub enum BackendSpec {

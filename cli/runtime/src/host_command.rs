@@ -50,7 +50,7 @@ pub fn notify(words: &[String], base: &Path, input: &str) -> Result<(), StepErro
 /// The first value of a secret. The command has the terminal, and no thread is started.
 pub fn first_secret(spec: &RunSpec, script: &str) -> Result<Vec<u8>, String> {
     let run = || {
-        let mut command = secret_command(script, &shared_paths(spec))?;
+        let mut command = secret_command(script, &spec.files.writable_paths())?;
         // Any other stdin is the sandbox's to read.
         if !std::io::stdin().is_terminal() {
             command.stdin(Stdio::null());
@@ -65,20 +65,6 @@ pub fn next_secret(script: &str, shared: &[PathBuf]) -> Result<Vec<u8>, StepErro
     let mut command = secret_command(script, shared)?;
     (command.stdin(Stdio::null()).stderr(Stdio::null())).process_group(0);
     finish(command.spawn().context("starting sh")?, RENEWAL_TIME)
-}
-
-/// What this run's sandbox can write. Before its start, trust does not know that yet.
-pub fn shared_paths(spec: &RunSpec) -> Vec<PathBuf> {
-    let workspace = spec
-        .files
-        .workspace
-        .iter()
-        .filter(|it| it.writable)
-        .map(|it| it.path.clone());
-    let mounts = spec.files.mounts.iter().filter(|it| it.writable);
-    workspace
-        .chain(mounts.map(|it| it.source.clone()))
-        .collect()
 }
 
 /// Any word of the script may name a file that it runs or reads, so each is checked.

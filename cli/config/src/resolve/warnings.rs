@@ -61,11 +61,26 @@ pub fn of(spec: &RunSpec) -> Vec<String> {
     let mut shares = Vec::from_iter(files.mounts.iter().map(|it| &*it.source));
     shares.extend(files.workspace.iter().map(|it| &*it.path));
     warnings.extend(sockets(&shares));
+    warnings.extend(own_binary(spec));
     let shows_project = |it: &&Path| it.starts_with(&spec.project) || spec.project.starts_with(it);
     if files.workspace.is_none() && !files.redact.is_empty() && shares.iter().any(shows_project) {
         warnings.push("`redact` hides only the workspace's files, and this run has no workspace, so its mounts hide nothing".to_owned());
     }
     warnings
+}
+
+/// A wheel puts fence in a virtualenv, and that is often in the project.
+fn own_binary(spec: &RunSpec) -> Option<String> {
+    let binary = std::env::current_exe().ok()?;
+    let is_copy = spec.settings.copy() || spec.settings.reuse_copy.is_some();
+    let copied = spec.files.workspace.as_ref().filter(|_| is_copy);
+    let is_shared = (spec.files.writable_paths().iter())
+        .any(|it| binary.starts_with(it) && copied.is_none_or(|workspace| workspace.path != *it));
+    is_shared.then(|| format!(
+        "fence itself is at {}, where the command can replace it, and so choose what your next fence does; \
+         install it outside, as `uv tool install` and `pipx install` do",
+        shown(&binary)
+    ))
 }
 
 /// It goes by names and usual places: nothing is connected to, and no share is searched.

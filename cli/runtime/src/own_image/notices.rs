@@ -10,8 +10,8 @@ This image holds fence, and copies of these parts of the system that it was made
 
   glibc, with its loader    LGPL-2.1-or-later
   libgcc_s                  GPL-3.0-or-later WITH GCC-exception-3.1
-  libnftnl                  GPL-2.0-or-later
-  libmnl                    LGPL-2.1-or-later
+  libnftnl                  GPL-2.0-or-later, unless it is inside fence, as in a portable build
+  libmnl                    LGPL-2.1-or-later, likewise
   certificate authorities   MPL-2.0, for Mozilla's list
 
 That system is named in /etc/os-release. Its notices for them, where it had any, are under

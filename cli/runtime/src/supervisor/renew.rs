@@ -42,7 +42,7 @@ pub fn start(spec: &RunSpec, netd: Requests) -> Sender<Inspected> {
     let renewer = Renewer {
         commands: spec.network.secret_commands.clone(),
         bindings: bindings(spec),
-        shared: host_command::shared_paths(spec),
+        shared: spec.files.writable_paths(),
         netd,
         failing: BTreeSet::new(),
     };

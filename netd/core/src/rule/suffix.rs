@@ -1,5 +1,7 @@
 //! Who can obtain a name below a given one, going by the Public Suffix List.
 
+use fence_suffix::Type;
+
 use crate::name::Name;
 
 /// Top-level domains that nobody would call a machine. Country codes count too.
@@ -34,14 +36,15 @@ pub(super) fn classify(name: &Name) -> Suffix {
     }
     // Asking about a child also finds the list's wildcard entries.
     let child = format!("_.{text}");
-    let suffix = psl::suffix(child.as_bytes()).filter(|s| s.as_bytes().len() >= text.len());
+    let suffix =
+        fence_suffix::suffix(child.as_bytes()).filter(|s| s.as_bytes().len() >= text.len());
     match suffix.and_then(|suffix| suffix.typ()) {
         None => Suffix::Owned,
-        Some(psl::Type::Private) => Suffix::Shared,
+        Some(Type::Private) => Suffix::Shared,
         // It is on the list, but each home network has its own.
-        Some(psl::Type::Icann) if text == "home.arpa" => Suffix::Owned,
-        Some(psl::Type::Icann) if is_word(text) => Suffix::Word,
-        Some(psl::Type::Icann) => Suffix::Icann,
+        Some(Type::Icann) if text == "home.arpa" => Suffix::Owned,
+        Some(Type::Icann) if is_word(text) => Suffix::Word,
+        Some(Type::Icann) => Suffix::Icann,
     }
 }
 
