@@ -45,7 +45,9 @@ for directory in "$home"/registry/src/*; do
     flags=$(printf '%s\037--remap-path-prefix=%s=/crates' "$flags" "$directory")
     c_flags="${c_flags:-} -ffile-prefix-map=$directory=/crates"
 done
+# A date that changed with each commit would have cargo compile ring, and all above it, again.
 exec env \
+    SOURCE_DATE_EPOCH=315532800 \
     CARGO_BUILD_TARGET="$arch-unknown-linux-gnu" \
     CARGO_TARGET_DIR="$top/target/cross" \
     CARGO_ENCODED_RUSTFLAGS="$flags" \

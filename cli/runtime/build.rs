@@ -91,9 +91,12 @@ fn list(root: &Path, path: &Path, files: &mut String) -> io::Result<()> {
 
 /// Beside the profiles' directories, so that they share one build of init.
 fn build_dir(out_dir: &Path) -> PathBuf {
+    // Cargo writes the first if it makes the directory, and the second only once it has ended.
+    let marks = ["CACHEDIR.TAG", ".rustc_info.json"];
     let target_dir = out_dir
         .ancestors()
         .take(6)
-        .find(|dir| dir.join(".rustc_info.json").exists());
+        .filter(|dir| marks.iter().any(|it| dir.join(it).exists()))
+        .last();
     target_dir.unwrap_or(out_dir).join("static")
 }

@@ -100,34 +100,33 @@ fn fence_installed_by_cargo_allows_and_refuses() {
 #[test]
 #[ignore = "make test-package"]
 fn fence_installed_from_the_deb_allows_and_refuses() {
-    ["package", "dist"].into_iter().for_each(the_deb_works);
+    Variant::native_root().run(|world| the_deb_works(world, "package"));
+    Variant::native_root().run(|world| the_deb_works(world, "dist"));
 }
 
-fn the_deb_works(directory: &str) {
-    Variant::native_root().run(|world| {
-        let before = fs::read(INSTALLED_BY_DEB).ok();
-        let mut system = scratch_system(world);
-        system.ok(format!(
-            "dpkg --install '{}'",
-            built(directory, ".deb").display()
-        ));
-        assert_has(&system.ok("dpkg --status fence"), "libc6 (>= 2.28)");
-        system.ok("bash -c '. /usr/share/bash-completion/completions/fence && complete -p fence'");
-        let files = system.ok("dpkg --listfiles fence");
-        for name in [
-            "man1/fence-run.1.gz",
-            "/_fence",
-            "/fence.fish",
-            "/copyright",
-        ] {
-            assert_has(&files, name);
-        }
-        does_its_job(world, &mut system, INSTALLED_BY_DEB);
-        assert_eq!(fs::read(INSTALLED_BY_DEB).ok(), before);
+fn the_deb_works(world: &World, directory: &str) {
+    let before = fs::read(INSTALLED_BY_DEB).ok();
+    let mut system = scratch_system(world);
+    system.ok(format!(
+        "dpkg --install '{}'",
+        built(directory, ".deb").display()
+    ));
+    assert_has(&system.ok("dpkg --status fence"), "libc6 (>= 2.28)");
+    system.ok("bash -c '. /usr/share/bash-completion/completions/fence && complete -p fence'");
+    let files = system.ok("dpkg --listfiles fence");
+    for name in [
+        "man1/fence-run.1.gz",
+        "/_fence",
+        "/fence.fish",
+        "/copyright",
+    ] {
+        assert_has(&files, name);
+    }
+    does_its_job(world, &mut system, INSTALLED_BY_DEB);
+    assert_eq!(fs::read(INSTALLED_BY_DEB).ok(), before);
 
-        system.ok("dpkg --purge fence");
-        system.fails(format!("test -e {INSTALLED_BY_DEB}"));
-    });
+    system.ok("dpkg --purge fence");
+    system.fails(format!("test -e {INSTALLED_BY_DEB}"));
 }
 
 /// The kernel is not asked: a script in the parser's place records what it would be told.
