@@ -18,9 +18,11 @@ install -D --strip -m 755 "$1" "$fence"
 "$packaging/stage.sh" "$fence" "$work/stage"
 version=$("$fence" --version | cut -d ' ' -f 2)
 architecture=$(dpkg --print-architecture)
-# dpkg-shlibdeps expects this file.
-install -D /dev/null "$work/debian/control"
-libraries=$(cd "$work" && dpkg-shlibdeps --warnings=0 -O "$fence")
+# dpkg-shlibdeps expects this layout.
+install -D "$fence" "$work/debian/fence/usr/bin/fence"
+mkdir "$work/debian/fence/DEBIAN"
+touch "$work/debian/control"
+libraries=$(cd "$work" && dpkg-shlibdeps -O debian/fence/usr/bin/fence)
 
 mkdir -p "$out"
 rm -f "$out"/fence_*.deb "$out"/fence_*.oci.tar

@@ -111,7 +111,7 @@ fn the_deb_works(world: &World, directory: &str) {
         "dpkg --install '{}'",
         built(directory, ".deb").display()
     ));
-    assert_has(&system.ok("dpkg --status fence"), "libc6 (>= 2.28)");
+    assert_has(&system.ok("dpkg --status fence"), "Depends: libc6 (>= 2.");
     system.ok("bash -c '. /usr/share/bash-completion/completions/fence && complete -p fence'");
     let files = system.ok("dpkg --listfiles fence");
     for name in [
