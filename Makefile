@@ -52,8 +52,8 @@ test-agents:
 test-package:
 	scripts/setup.sh build test
 	$(MAKE) dist PARTS=x86_64
-	$(MAKE) package BINARY=target/cross/x86_64-unknown-linux-gnu/release/fence
 	$(WITH_CARGO) scripts/test-install.sh target/installed
+	$(MAKE) package BINARY=target/installed/bin/fence DPKG_DEB_COMPRESSOR_LEVEL=0
 	tools=$$(scripts/toolchain.sh) && FENCE_UV=$$tools/bin/uv scripts/with-userns.sh env $(IGNORED_TESTS) package::
 
 test-arm64:

@@ -1,6 +1,6 @@
 #!/bin/sh
 # dist.sh x86_64|aarch64|source...
-# Writes a release's files to target/dist. The same commit gives the same bytes.
+# Writes a release's files to target/dist. The same commit gives the same bytes. It removes what was there.
 set -eu
 umask 022
 cd "$(dirname "$0")/.."
@@ -8,9 +8,10 @@ top=$PWD
 out=$top/target/dist
 # pyproject.toml names this place.
 stage=$top/target/stage/wheel/data
-SOURCE_DATE_EPOCH=$(git log -1 --format=%ct)
+# The source archive has no repository, but its files have the commit's date.
+SOURCE_DATE_EPOCH=$(git log -1 --format=%ct 2>/dev/null || stat -c %Y Cargo.toml)
 export SOURCE_DATE_EPOCH
-[ -z "$(git status --porcelain)" ] || echo "note: the checkout has changes, so these are not the files of its commit" >&2
+unset TAR_OPTIONS GZIP XZ_OPT XZ_DEFAULTS
 
 build() {
     scripts/cross.sh "$1" cargo build --release --locked --package fence
@@ -20,7 +21,7 @@ build() {
 # pack DIRECTORY NAME
 pack() {
     tar --create --directory "$1" --transform "s|^\.|$2|S" --sort=name --mtime="@$SOURCE_DATE_EPOCH" \
-        --owner=0 --group=0 --numeric-owner --mode=u+w,go=u-w --format=gnu . >"$out/$2.tar"
+        --owner=0 --group=0 --numeric-owner --mode=u+w,go=u-w,a-s --format=gnu . >"$out/$2.tar"
     gzip --no-name "$out/$2.tar"
 }
 
@@ -38,18 +39,26 @@ for_processor() {
 # What the GPL has a distributor offer.
 for_source() {
     tree=$top/target/stage/source
-    mkdir -p "$tree/third-party"
+    mkdir -p "$tree/third-party" "$tree/.cargo"
     git archive HEAD | tar -x -C "$tree"
-    scripts/cross.sh x86_64 cargo vendor --quiet --locked "$tree/third-party/crates" >/dev/null
+    (cd "$tree" && "$top/scripts/cross.sh" x86_64 cargo vendor --locked third-party/crates) >"$tree.toml"
+    mv "$tree.toml" "$tree/.cargo/config.toml"
     libraries=$(scripts/library-sources.sh)
     cp "$libraries"/lib* "$tree/third-party"
     pack "$tree" "fence-$version-source"
 }
 
+refuse() {
+    echo "$1" >&2
+    exit 2
+}
+
+[ $# != 0 ] || set -- ''
 for part; do
     case $part in
-    x86_64 | aarch64 | source) ;;
-    *) echo "a release has no part called $part: the parts are x86_64, aarch64 and source" >&2 && exit 2 ;;
+    x86_64 | aarch64) ;;
+    source) [ -z "$(git status --porcelain)" ] || refuse "commit your changes first, or the source archive would lack them" ;;
+    *) refuse "a release has no part called '$part': the parts are x86_64, aarch64 and source" ;;
     esac
 done
 rm -rf "$out" "$top/target/stage"

@@ -4,8 +4,7 @@ set -eu
 cd "$(dirname "$0")/.."
 
 target=aarch64-apple-darwin
-toolchain=$(scripts/toolchain.sh)
-PATH=$toolchain/bin:$PATH
+[ "$(uname -s)" = Darwin ] || PATH=$(scripts/toolchain.sh)/bin:$PATH
 
 # ring's build script compiles C against Apple's SDK, which a check can do without.
 ring=$(sed -n '/^name = "ring"$/{n;s/version = "\(.*\)"/\1/p;}' Cargo.lock | tr . _)

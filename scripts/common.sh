@@ -21,7 +21,7 @@ debian_mirror() {
         echo "apt knows of no Debian mirror here: set FENCE_DEBIAN_MIRROR to the URL of one" >&2
         return 1
     fi
-    echo "$found"
+    echo "${found%/}"
 }
 
 # Ubuntu 24.04 and later allow user namespaces only to programs with a profile.

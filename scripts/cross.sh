@@ -12,8 +12,15 @@ top=$(dirname "$scripts")
 system=$arch-conda-linux-gnu
 libraries=$prefix/static-$arch-$(sha256sum <"$top/packaging/libraries" | cut -c 1-12)
 
+home=${CARGO_HOME:-$HOME/.cargo}
+case $home$prefix in
+*' '*) echo "the C libraries cannot be built below a path with a space: set CARGO_HOME and XDG_CACHE_HOME to others" >&2 && exit 1 ;;
+esac
+
 # The caller's own flags would change the bytes.
-unset RUSTFLAGS CFLAGS CPPFLAGS LDFLAGS CC RUSTC RUSTC_WRAPPER RUSTUP_TOOLCHAIN
+# shellcheck disable=SC2046 # the list is to be split
+unset RUSTFLAGS CFLAGS TARGET_CFLAGS HOST_CFLAGS CPPFLAGS LDFLAGS CC RUSTC RUSTC_WRAPPER CARGO_INCREMENTAL \
+    $(env | sed -n 's/^\(CARGO_PROFILE_[A-Z_]*\)=.*/\1/p')
 PATH=$prefix/bin:$PATH
 
 if [ ! -f "$libraries/lib/libnftnl.so" ]; then
@@ -37,7 +44,6 @@ if [ ! -f "$libraries/lib/libnftnl.so" ]; then
     rm -rf "$work"
 fi
 
-home=${CARGO_HOME:-$HOME/.cargo}
 # The last that fits a path wins. A registry's directory is named after its URL.
 flags=--remap-path-prefix=$top=/fence
 cargo fetch --quiet --locked --manifest-path "$top/Cargo.toml"

@@ -9,16 +9,18 @@ list=$scripts/../packaging/libraries
 directory=${XDG_CACHE_HOME:-$HOME/.cache}/fence/libraries-$(sha256sum <"$list" | cut -c 1-12)
 mkdir -p "$directory"
 cd "$directory"
-while read -r _ file; do
+while read -r sum file; do
     [ ! -f "$file" ] || continue
     name=${file%%_*}
-    if mirror=$(debian_mirror 2>/dev/null); then
-        url=${mirror%/}/pool/main/$(printf %.4s "$name")/$name/$file
-    else
-        url=https://www.netfilter.org/pub/$name/$(echo "$file" | sed 's/_/-/; s/\.orig//')
+    upstream=https://www.netfilter.org/pub/$name/$(echo "$file" | sed 's/_/-/; s/\.orig//')
+    # The first is in fence's source archive. Debian drops a version with its release.
+    cp "$scripts/../third-party/$file" partial 2>/dev/null ||
+        curl -fsSL --output partial "$(debian_mirror 2>/dev/null)/pool/main/$(printf %.4s "$name")/$name/$file" 2>/dev/null ||
+        curl -fsSL --output partial "$upstream"
+    if [ "$(sha256sum <partial)" != "$sum  -" ]; then
+        echo "the $file that was fetched does not have the checksum in $list" >&2
+        exit 1
     fi
-    curl -fsSL --output partial "$url"
     mv partial "$file"
 done <"$list"
-sha256sum --quiet --check "$list" >&2
 echo "$directory"

@@ -11,6 +11,10 @@ cargo clippy --manifest-path fuzz/Cargo.toml --target-dir target --locked -- -D 
 git grep -lIE '^(#!.*[/ ](ba)?sh$|# shellcheck shell=)' | xargs shellcheck -x
 python3 -B -m doctest packaging/licences.py
 packaging/licences.py check
-toolchain=$(scripts/toolchain.sh)
+if ! toolchain=$(scripts/toolchain.sh); then
+    echo "SKIPPED: actionlint and the type check for macOS, which need that toolchain" >&2
+    [ -z "${CI:-}" ]
+    exit
+fi
 "$toolchain/bin/actionlint" .github/workflows/*.yml examples/ci/*.yml
 scripts/check-macos.sh

@@ -51,7 +51,7 @@ package python3  python3         python3         python
 package dpkg-shlibdeps dpkg-dev  dpkg-dev        dpkg
 dist  python3    python3         python3         python
 dist  git        git             git             git
-dist  curl       curl            curl            curl
+dist  curl       curl,ca-certificates curl            curl
 dist  pkg-config pkg-config      pkgconf         pkgconf
 dist  bzip2      bzip2           bzip2           bzip2
 dist  xz         xz-utils        xz              xz
@@ -117,6 +117,8 @@ else
     exit 1
 fi
 
+# These bring a toolchain of their own.
+case $* in dist | "dist arm64") exit 0 ;; esac
 wanted=$(sed -n 's/^rust-version = "1\.\([0-9]*\)"/\1/p' "$scripts/../Cargo.toml")
 found=$(cargo --version 2>/dev/null | sed -n 's/^cargo 1\.\([0-9]*\).*/\1/p')
 if [ -z "$found" ] && ! command -v rustup >/dev/null; then

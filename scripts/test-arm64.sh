@@ -55,4 +55,7 @@ printf '%s\n' "$place" "$*" >"$guest/files/job"
 timeout $seconds qemu-system-aarch64 -machine virt -accel tcg -cpu cortex-a72 -smp 1 -m 3G \
     -nodefaults -nic none -display none -no-reboot -serial stdio -kernel "$image/kernel" -initrd "$guest/initrd" \
     -append 'quiet panic=-1 mitigations=off' </dev/null | tee "$guest/console"
-grep -q '^test result: ok\. [1-9]' "$guest/console"
+grep -q '^test result: ok' "$guest/console"
+for filter; do
+    grep -q "^test .*$filter" "$guest/console" || { echo "no test is called $filter" >&2 && exit 1; }
+done

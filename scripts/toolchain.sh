@@ -3,7 +3,7 @@
 # Rust, gcc and an old glibc for both processors. It is fetched once, and kept in the user's cache.
 set -eu
 
-# Each of these decides some bytes of a release, so its version and its build are fixed.
+# Each of these decides some bytes of a release, so it is fixed.
 pinned='
 rust=1.94.0=h53717f1_1
 rust-std-aarch64-unknown-linux-gnu=1.94.0=hbe8e118_0
@@ -20,7 +20,7 @@ for_checks='rust-std-aarch64-apple-darwin=1.94.0 actionlint=1.7.12 uv'
 prefix=${XDG_CACHE_HOME:-$HOME/.cache}/fence/toolchain-$(echo "$pinned $for_checks" | sha256sum | cut -c 1-12)
 if [ ! -f "$prefix/complete" ]; then
     if [ "$(uname -sm)" != "Linux x86_64" ] || ! command -v micromamba >/dev/null; then
-        echo "the release toolchain needs Linux on x86-64, and micromamba to fetch it" >&2
+        echo "the release toolchain needs Linux on x86-64, and micromamba to fetch it: see https://mamba.readthedocs.io" >&2
         exit 1
     fi
     rm -rf "$prefix"

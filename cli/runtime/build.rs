@@ -37,7 +37,7 @@ fn main() {
         return fs::write(listing, format!("&[{files}]")).expect("writing the listing");
     }
     let target = variable("TARGET");
-    let build_dir = build_dir(Path::new(&variable("OUT_DIR")));
+    let build_dir = build_dir(Path::new(&variable("OUT_DIR")), &target);
 
     // A release keeps the builder's paths out of init too.
     let flags = variable("CARGO_ENCODED_RUSTFLAGS");
@@ -90,13 +90,12 @@ fn list(root: &Path, path: &Path, files: &mut String) -> io::Result<()> {
 }
 
 /// Beside the profiles' directories, so that they share one build of init.
-fn build_dir(out_dir: &Path) -> PathBuf {
+fn build_dir(out_dir: &Path, target: &str) -> PathBuf {
+    // `out_dir` is DIR/[TARGET/]PROFILE/build/PACKAGE/out.
+    let mut above = out_dir.ancestors().skip(4).take(2);
+    let target_dir = above.find(|dir| !dir.ends_with(target));
     // Cargo writes the first if it makes the directory, and the second only once it has ended.
     let marks = ["CACHEDIR.TAG", ".rustc_info.json"];
-    let target_dir = out_dir
-        .ancestors()
-        .take(6)
-        .filter(|dir| marks.iter().any(|it| dir.join(it).exists()))
-        .last();
+    let target_dir = target_dir.filter(|dir| marks.iter().any(|it| dir.join(it).exists()));
     target_dir.unwrap_or(out_dir).join("static")
 }

@@ -100,18 +100,18 @@ fn fence_installed_by_cargo_allows_and_refuses() {
 #[test]
 #[ignore = "make test-package"]
 fn fence_installed_from_the_deb_allows_and_refuses() {
-    Variant::native_root().run(|world| the_deb_works(world, "package"));
-    Variant::native_root().run(|world| the_deb_works(world, "dist"));
+    Variant::native_root().run(|world| the_deb_works(world, "package", "libnftnl"));
+    Variant::native_root().run(|world| the_deb_works(world, "dist", "libc6 (>= 2.28)"));
 }
 
-fn the_deb_works(world: &World, directory: &str) {
+fn the_deb_works(world: &World, directory: &str, needs: &str) {
     let before = fs::read(INSTALLED_BY_DEB).ok();
     let mut system = scratch_system(world);
     system.ok(format!(
         "dpkg --install '{}'",
         built(directory, ".deb").display()
     ));
-    assert_has(&system.ok("dpkg --status fence"), "Depends: libc6 (>= 2.");
+    assert_has(&system.ok("dpkg --status fence"), needs);
     system.ok("bash -c '. /usr/share/bash-completion/completions/fence && complete -p fence'");
     let files = system.ok("dpkg --listfiles fence");
     for name in [

@@ -18,11 +18,15 @@ fn bare_system(world: &World) -> Shell<'_> {
 fn can_fix_and_make_an_image(system: &mut Shell, fence: &str) {
     system.ok(format!(
         "unshare --mount sh -ec 'mount -t tmpfs none /proc/sys/kernel; mkdir -p /etc/apparmor.d
-         echo 1 >/proc/sys/kernel/apparmor_restrict_unprivileged_userns; {fence} doctor --fix || true'"
+         echo 1 >/proc/sys/kernel/apparmor_restrict_unprivileged_userns; {fence} doctor --fix'"
     ));
     system.ok(format!(
-        "grep -F \"$(readlink -f $(command -v {fence}))\" /etc/apparmor.d/fence /var/parser-calls"
+        "grep -F \"$(readlink -f $(command -v {fence}))\" /etc/apparmor.d/fence"
     ));
+    assert_eq!(
+        system.ok("cat /var/parser-calls"),
+        "-r /etc/apparmor.d/fence"
+    );
     system.ok(format!(
         "mkdir /var/image && cd /var/image && {fence} image -o - | tar -x && tar -xf blobs/sha256/$(ls -S blobs/sha256 | head -1)"
     ));
@@ -39,11 +43,11 @@ fn the_archive_allows_and_refuses() {
         let mut system = bare_system(world);
         system.ok(format!("(cd '{}' && sha256sum --check SHA256SUMS)", target().join("dist").display()));
         let archive = built("dist", "x86_64-linux.tar.gz");
-        system.ok(format!("tar -xf '{}' -C /usr/local --strip-components 1", archive.display()));
+        system.ok(format!("tar -xf '{}' -C /usr/local --strip-components 1 --no-overwrite-dir --keep-directory-symlink", archive.display()));
         system.ok("(cd /usr/local/share && ls man/man1/fence-run.1 zsh/*/_fence doc/fence/crates doc/fence/licenses/GPL-3)");
-        // A path of the builder's would make its bytes differ from another's.
-        let checkout = target().canonicalize().unwrap();
-        system.fails(format!("grep -a -e registry/src -e /fence/toolchain- -e '{}' /usr/local/bin/fence", checkout.display()));
+        // A path of the builder's would make its bytes differ from another's: one into cli, netd or target.
+        let checkout = target().join("..").canonicalize().unwrap();
+        system.fails(format!("grep -a -e registry/src -e /fence/toolchain- -e '{}/[cnt]' /usr/local/bin/fence", checkout.display()));
         does_its_job(world, &mut system, "/usr/local/bin/fence");
         can_fix_and_make_an_image(&mut system, "/usr/local/bin/fence");
     });
