@@ -259,7 +259,7 @@ fn a_trace_suggests_budgets_and_has_none(world: &World) {
     assert_has(&outcome.stderr, "a trace has no upload budgets");
     assert_has(
         &outcome.text(),
-        "\n# tcp://a.test:7100 upload=3M  # 293 KiB sent",
+        "\n# tcp://a.test:7100 upload=3M  # 293 KiB",
     );
     assert_eq!(received(&sink), 300_000);
 }

@@ -153,7 +153,7 @@ fn budgets(seen: &Seen, presets: &Presets) -> Vec<Line> {
     let by_rule = (seen.by_rule.iter()).map(|(entry, it)| (entry.clone(), it.usage.sent));
     let budget = |(entry, sent): (String, u64)| Line {
         entry: format!("{entry} upload={}", uploads::suggest(sent)),
-        comment: format!("{} sent", messages::bytes(sent)),
+        comment: messages::bytes(sent),
     };
     dialled
         .chain(by_rule)

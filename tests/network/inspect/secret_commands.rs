@@ -35,10 +35,13 @@ fn host(world: &World) -> (World, Arc<Mutex<&'static str>>) {
 fn with_command<'a>(world: &'a World, flags: &str) -> Shell<'a> {
     let (token, runs) = (world.outside("token"), world.outside("runs"));
     let script = format!(
-        "KEY=echo >>{}; cat {} | head -1 | grep .",
+        "#!/bin/sh\necho >>{}; grep . {}",
         runs.display(),
         token.display()
     );
+    let program = world.write(world.outside("print-token"), script);
+    set_mode(&program, 0o755);
+    let script = format!("KEY={}", program.display());
     let mut command = world.fence(
         &format!("--ca-cert ca.pem --secret KEY@a.test {flags}"),
         &[],
