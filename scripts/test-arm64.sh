@@ -17,7 +17,7 @@ PATH="$PATH:/usr/sbin:/sbin"
     the_first_refused_namespace_names_the_flag::native_user \
     every_thread_of_netd_is_confined::native_user
 packages=linux-image-arm64,base-files,dash,bash,coreutils,grep,sed,findutils,util-linux,mount,procps,kmod,libc-bin,libgcc-s1
-packages=$packages,busybox-static,curl,python3,nftables,iproute2,bind9-dnsutils
+packages=$packages,busybox-static,curl,python3,nftables,iproute2,bind9-dnsutils,git,openssh-client,ca-certificates
 guest=$PWD/target/arm64
 # Only guards against hangs.
 seconds=3600
