@@ -39,7 +39,10 @@ fn the_table_counts_by_destination_and_fits_80_columns(world: &World) {
     assert_eq!(row("b.test:7000"), "busybox 3 15 B 33 B");
     assert!(row("…").starts_with("curl 1 "));
     assert_has(&traced.stderr, &format!("http://{long}  # curl\n"));
-    for line in traced.stderr.lines() {
+    // A rule is never cut.
+    let budget = format!("# http://{long} upload=1M  # ");
+    assert_has(&traced.stderr, &budget);
+    for line in traced.stderr.lines().filter(|it| !it.contains(&budget)) {
         assert!(line.chars().count() <= 80, "{line}");
     }
 }
