@@ -29,12 +29,7 @@ configure() {
 }
 
 build() {
-    # shellcheck disable=SC2016 # apt expands it
-    mirror=${FENCE_DEBIAN_MIRROR:-$(apt-get indextargets --format '$(REPO_URI)' 'Label: Debian' | head -n 1)}
-    if [ -z "$mirror" ]; then
-        echo "apt knows of no Debian mirror here: set FENCE_DEBIAN_MIRROR to the URL of one" >&2
-        exit 1
-    fi
+    mirror=$(debian_mirror)
     root=$1/root
     debootstrap --arch=amd64 --variant=minbase trixie "$root" "$mirror"
     cat /etc/resolv.conf >"$root/etc/resolv.conf"

@@ -10,7 +10,7 @@ use fence_protocol::StepError;
 use fence_protocol::handover::USER;
 use fence_runtime::backend::container;
 use fence_runtime::limits::Resource;
-use fence_runtime::workspace::{Layout, copy, environment};
+use fence_runtime::workspace::{Layout, environment};
 use fence_runtime::{messages, state};
 
 use crate::ui::table;
@@ -61,7 +61,7 @@ fn about_copy(spec: &RunSpec) -> Option<String> {
         .files
         .workspace
         .as_ref()
-        .filter(|_| copy::is_asked(spec))?;
+        .filter(|_| spec.works_in_copy())?;
     let what = match &spec.settings.reuse_copy {
         Some(run) => format!("go on in the private copy of {}", printable(run)),
         None => format!(

@@ -49,6 +49,12 @@ pub struct RunSpec {
     pub warnings: Vec<String>,
 }
 
+impl RunSpec {
+    pub fn works_in_copy(&self) -> bool {
+        self.settings.copy() && self.files.workspace.is_some() || self.settings.reuse_copy.is_some()
+    }
+}
+
 #[derive(Clone, Default)]
 pub struct Files {
     /// None under `--no-cwd`.

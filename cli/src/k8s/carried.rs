@@ -7,7 +7,6 @@ use fence_config::problem::Remark;
 use fence_config::settings::Variable;
 use fence_config::spec::{Home, ProxyChoice, Seccomp};
 use fence_core::rule::Host;
-use fence_runtime::workspace::copy;
 
 use super::agent::TAKEN;
 use super::{Cluster, names};
@@ -60,7 +59,7 @@ pub fn check(resolved: &Resolved, cluster: &Cluster) -> Result<Vec<Remark>, Fail
             "redact hides no file in a pod; keep those files out of the image and the claim, and drop the key",
         ),
         (
-            copy::is_asked(plan),
+            plan.works_in_copy(),
             "a pod cannot work in a private copy of a directory on this machine; pass --no-copy, and give it a clone with --workspace-claim",
         ),
         (

@@ -100,7 +100,8 @@ impl RefRules {
             let (misuse, report) = (Misuse::new(Kind::Push, why), None);
             Box::new(Rejection { misuse, report })
         })?;
-        let verdict = |it: &Command| match push.has("push-options") && !self.allow.is_empty() {
+        let refuses_options = push.has("push-options") && !self.allow.is_empty();
+        let verdict = |it: &Command| match refuses_options {
             // Some hosts merge a branch on the strength of one.
             true => Err(self.refusal(it.name, "GIT-PUSH allows no push options")),
             false => self.judge_ref(it.name, it.deletes),

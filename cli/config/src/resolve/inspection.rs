@@ -78,12 +78,14 @@ pub fn check_commands(flags: &Settings, all: &Settings) -> Result<(), Vec<Proble
 /// Only an inspected host's requests can be read.
 pub fn unjudged_providers(spec: &RunSpec) -> Option<Remark> {
     let policy = &spec.policy;
+    if !spec.settings.denies_provider_tools() || policy.options().net == Net::None {
+        return None;
+    }
     let is_unread = |name: &&str| {
         Name::parse(name)
             .is_ok_and(|it| policy.name_port(&it, 443).is_ok() && !policy.inspects(&it, 443))
     };
     let text = match Vec::from_iter(provider::HOSTS.into_iter().filter(is_unread))[..] {
-        _ if !spec.settings.denies_provider_tools() || policy.options().net == Net::None => return None,
         [] if policy.is_inspecting() => return None,
         [] => "no host is inspected, so no request is read; name the model's host with --secret or --inspect".to_owned(),
         ref open => format!(

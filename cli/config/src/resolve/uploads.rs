@@ -11,10 +11,12 @@ use crate::settings::Settings;
 const MAX_NAMED: usize = 3;
 
 pub fn check(policy: &Policy, settings: &Settings, mode: Mode) -> Result<(), Vec<Problem>> {
+    if policy.options().net != Net::Full || mode == Mode::Trace {
+        return Ok(());
+    }
     let written =
         (policy.rules().iter()).find(|it| it.upload().is_some_and(|it| it.bytes().is_some()));
     let fix = match (written, settings.max_upload().bytes()) {
-        _ if policy.options().net != Net::Full || mode == Mode::Trace => return Ok(()),
         (Some(rule), _) => format!("drop it, or the budget of {rule}"),
         (None, Some(_)) => "drop it, or pass --max-upload unlimited".to_owned(),
         (None, None) => return Ok(()),

@@ -72,8 +72,11 @@ pub fn of(spec: &RunSpec) -> Vec<String> {
 /// A wheel puts fence in a virtualenv, and that is often in the project.
 fn own_binary(spec: &RunSpec) -> Option<String> {
     let binary = std::env::current_exe().ok()?;
-    let is_copy = spec.settings.copy() || spec.settings.reuse_copy.is_some();
-    let copied = spec.files.workspace.as_ref().filter(|_| is_copy);
+    let copied = spec
+        .files
+        .workspace
+        .as_ref()
+        .filter(|_| spec.works_in_copy());
     let is_shared = (spec.files.writable_paths().iter())
         .any(|it| binary.starts_with(it) && copied.is_none_or(|workspace| workspace.path != *it));
     is_shared.then(|| format!(

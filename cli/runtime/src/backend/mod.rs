@@ -24,8 +24,8 @@ use crate::netd::RemoteNetd;
 use crate::netd::resolver::ResolverWatch;
 use crate::state::Run;
 use crate::stdio::RemoteTerminal;
+use crate::workspace::Layout;
 use crate::workspace::environment::Variables;
-use crate::workspace::{Layout, copy};
 
 #[cfg(target_os = "linux")]
 const INIT_BINARY: &[u8] = include_bytes!(env!("FENCE_INIT"));
@@ -86,7 +86,7 @@ pub fn open<'a>(spec: &'a RunSpec, run: &Run) -> Result<(Box<dyn Backend + 'a>, 
         BackendSpec::Container(settings) => container::reach(settings, spec, run).map(Some),
     };
     // A copy takes time to make, so it waits until the engine is known to be able to show it.
-    let reached = copy::is_asked(spec).then(reach).transpose()?;
+    let reached = spec.works_in_copy().then(reach).transpose()?;
     if (reached.iter().flatten()).any(|it| it.engine.facts.is_remote) {
         return Err(Failure::config(
             "--copy needs an engine on this kernel, and this one is remote\nuse a local engine or the native backend, or pass --no-copy",

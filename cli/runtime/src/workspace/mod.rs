@@ -141,7 +141,7 @@ impl Layout {
             layout.redaction.set(Some(redaction));
         }
         let mut copied = None;
-        if copy::is_asked(spec) {
+        if spec.works_in_copy() {
             copied = Some(layout.plan_copy(spec, &places, &state, scratch)?);
         }
         if let (Some(_), Some(workspace)) = (&copied, workspace) {

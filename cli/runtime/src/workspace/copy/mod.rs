@@ -39,10 +39,6 @@ pub struct Overlay {
     pub writable: bool,
 }
 
-pub fn is_asked(spec: &RunSpec) -> bool {
-    spec.settings.copy() && spec.files.workspace.is_some() || spec.settings.reuse_copy.is_some()
-}
-
 /// What the copy adds to the layout.
 pub(super) struct Plan<'a> {
     pub spec: &'a RunSpec,
