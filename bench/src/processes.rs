@@ -16,16 +16,27 @@ impl Process {
     fn read(pid: i32) -> Option<Self> {
         let status = fs::read(format!("/proc/{pid}/status")).ok()?;
         let status = String::from_utf8_lossy(&status);
-        let field = |key: &str| {
-            let line = status.lines().find_map(|line| line.strip_prefix(key))?;
-            line.split_whitespace().next()
-        };
         Some(Self {
             pid: Pid::from_raw(pid),
-            name: field("Name:")?.to_owned(),
-            parent: Pid::from_raw(field("PPid:")?.parse().ok()?),
-            resident: field("VmRSS:")?.parse::<u64>().ok()? * 1024,
+            name: field(&status, "Name:")?.to_owned(),
+            parent: Pid::from_raw(number(&status, "PPid:")? as i32),
+            resident: number(&status, "VmRSS:")? * 1024,
         })
+    }
+
+    /// PSS, in bytes: each page is divided among the processes that share it.
+    pub fn proportional(&self) -> io::Result<u64> {
+        let text = fs::read_to_string(format!("/proc/{}/smaps_rollup", self.pid))?;
+        Ok(number(&text, "Pss:").ok_or(io::ErrorKind::InvalidData)? * 1024)
+    }
+
+    /// How often its threads have gone to sleep so far.
+    pub fn wake_ups(&self) -> io::Result<u64> {
+        let threads = fs::read_dir(format!("/proc/{}/task", self.pid))?.flatten();
+        let status = threads.flat_map(|it| fs::read_to_string(it.path().join("status")));
+        Ok(status
+            .flat_map(|it| number(&it, "voluntary_ctxt_switches:"))
+            .sum())
     }
 
     pub fn descriptors(&self) -> io::Result<u64> {
@@ -39,6 +50,15 @@ impl Process {
             },
         }
     }
+}
+
+fn field<'a>(text: &'a str, key: &str) -> Option<&'a str> {
+    let line = text.lines().find_map(|line| line.strip_prefix(key))?;
+    line.split_whitespace().next()
+}
+
+fn number(text: &str, key: &str) -> Option<u64> {
+    field(text, key)?.parse().ok()
 }
 
 /// `root` and all below it, parents first. A process named `except` is left out, with its own.

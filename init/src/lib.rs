@@ -15,5 +15,3 @@ pub mod nftables;
 pub mod seccomp;
 #[cfg(target_os = "linux")]
 pub mod sockets;
-#[cfg(target_os = "linux")]
-pub mod steering;

@@ -17,7 +17,7 @@ const REPLY_BUFFER: usize = 1024;
 
 /// Sends a request and returns once the kernel has acknowledged it.
 ///
-/// Netfilter handles a request, commit included, inside `send`. Every reply is
+/// The kernel handles a request, commit included, inside `send`. Every reply is
 /// therefore queued when it returns, and an empty queue is the end of them.
 pub fn transact(socket: BorrowedFd<'_>, request: &[u8]) -> Result<(), Rejected> {
     retry(|| send(socket.as_raw_fd(), request, MsgFlags::empty()))?;
@@ -51,16 +51,21 @@ fn acknowledgement(reply: &[u8]) -> Option<Result<(), Rejected>> {
 }
 
 pub fn message(kind: i32, flags: i32, family: i32, resource: u16, body: &[Vec<u8>]) -> Vec<u8> {
-    let body = body.concat();
-    let mut message = Vec::from(((HEADERS + body.len()) as u32).to_ne_bytes());
-    message.extend((kind as u16).to_ne_bytes());
-    message.extend(((flags | libc::NLM_F_REQUEST) as u16).to_ne_bytes());
+    let [high, low] = resource.to_be_bytes();
+    let header = [family as u8, libc::NFNETLINK_V0 as u8, high, low];
+    request(kind, flags, &[&header[..], &body.concat()].concat())
+}
+
+/// With only the header that all of netlink has.
+pub fn request(kind: i32, flags: i32, body: &[u8]) -> Vec<u8> {
+    let mut request = Vec::with_capacity(NETLINK_HEADER + body.len());
+    request.extend(((NETLINK_HEADER + body.len()) as u32).to_ne_bytes());
+    request.extend((kind as u16).to_ne_bytes());
+    request.extend(((flags | libc::NLM_F_REQUEST) as u16).to_ne_bytes());
     // The sequence number and the sender.
-    message.extend([0; 8]);
-    message.extend([family as u8, libc::NFNETLINK_V0 as u8]);
-    message.extend(resource.to_be_bytes());
-    message.extend(body);
-    message
+    request.extend([0; 8]);
+    request.extend(body);
+    request
 }
 
 pub fn attribute(kind: i32, value: &[u8]) -> Vec<u8> {

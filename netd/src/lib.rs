@@ -18,6 +18,7 @@ mod dns;
 mod gate;
 
 mod control;
+mod housekeeping;
 mod inspect;
 mod startup;
 

@@ -2,7 +2,6 @@
 
 use std::os::fd::AsFd;
 use std::sync::Arc;
-use std::time::Duration;
 
 use fence_core::policy::Policy;
 use fence_protocol::Context;
@@ -17,10 +16,9 @@ use crate::gate::{Gate, Inside, Inspect};
 use crate::inspect::Inspector;
 use crate::state::State;
 use crate::upstream::{Sockets, Upstream};
-use crate::{confine, control, startup};
+use crate::{confine, control, housekeeping, startup};
 
 const STARTING: &str = "starting netd";
-const TICK: Duration = Duration::from_millis(250);
 
 type Requests = mpsc::Receiver<Received>;
 
@@ -158,8 +156,7 @@ async fn until_the_end(
     dns: &Dns,
     gate: &Gate,
 ) -> Result<bool, StepError> {
-    let mut ticks = tokio::time::interval(TICK);
-    ticks.set_missed_tick_behavior(tokio::time::MissedTickBehavior::Delay);
+    let mut housekeeping = std::pin::pin!(housekeeping::run(state, dns, gate));
     loop {
         tokio::select! {
             request = requests.recv() => match request {
@@ -173,13 +170,7 @@ async fn until_the_end(
                 )),
                 request => return Ok(request.is_some()),
             },
-            _ = ticks.tick() => {
-                dns.settle(false);
-                state.expire();
-                state.events.tick();
-                gate.count_bytes();
-                state.events.save_totals_if_due(|| gate.totals());
-            }
+            never = &mut housekeeping => match never {},
         }
     }
 }

@@ -2,6 +2,7 @@
 //! through should be served and recorded, not turned away by a second line of defence.
 
 use std::io::{self, BufRead, BufReader, Read, Write};
+use std::sync::Arc;
 
 use super::lock;
 use super::tcp::Notes;
@@ -9,6 +10,7 @@ use super::tcp::Notes;
 const MAX_LINE: u64 = 128 * 1024;
 const MAX_HEADERS: usize = 128;
 const MAX_BODY: u64 = 64 * 1024 * 1024;
+const SENT_WITH_HEAD: usize = 1 << 20;
 
 #[derive(Clone, Debug)]
 pub struct Request {
@@ -42,6 +44,8 @@ pub enum Response {
     Ok(Vec<u8>),
     /// With a content type, for clients that insist on one.
     Typed(&'static str, Vec<u8>),
+    /// As `Typed`, for a body that is too large to copy for each request.
+    Shared(&'static str, Arc<Vec<u8>>),
     /// This status line's code and reason, and no body.
     Status(&'static str),
     NotFound,
@@ -75,10 +79,11 @@ pub(super) fn serve(
         complete?;
 
         let (status, kind, body) = match site(&request) {
-            Response::Ok(body) => ("200 OK", None, body),
-            Response::Typed(kind, body) => ("200 OK", Some(kind), body),
-            Response::Status(status) => (status, None, Vec::new()),
-            Response::NotFound => ("404 Not Found", None, Vec::new()),
+            Response::Ok(body) => ("200 OK", None, body.into()),
+            Response::Typed(kind, body) => ("200 OK", Some(kind), body.into()),
+            Response::Shared(kind, body) => ("200 OK", Some(kind), body),
+            Response::Status(status) => (status, None, Arc::default()),
+            Response::NotFound => ("404 Not Found", None, Arc::default()),
             Response::Upgrade => return upgrade(stream),
         };
         let kind = kind.map_or(String::new(), |it| format!("Content-Type: {it}\r\n"));
@@ -91,7 +96,9 @@ pub(super) fn serve(
         } else {
             &body[..]
         };
-        send(stream.get_mut(), &[head.as_bytes(), body].concat())?;
+        let (first, rest) = body.split_at(body.len().min(SENT_WITH_HEAD));
+        send(stream.get_mut(), &[head.as_bytes(), first].concat())?;
+        send(stream.get_mut(), rest)?;
         if request.says("connection", "close") {
             break;
         }

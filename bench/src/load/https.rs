@@ -22,6 +22,9 @@ pub const PORT: u16 = 8444;
 pub const KEY: &str = "bench-3f9c1e7a5b2d4c6e8f0a1b3c5d7e9f2a";
 pub const KEY_VARIABLE: &str = "BENCH_KEY";
 const BLOCK: usize = 256 << 10;
+/// In a streamed reply. Each comes alone, as a model's do.
+const EVENTS: usize = 25;
+const BETWEEN_EVENTS: Duration = Duration::from_millis(1);
 
 /// Printable noise, which a search for the key cannot skip as it would one repeated byte.
 static NOISE: LazyLock<Vec<u8>> = LazyLock::new(|| {
@@ -63,6 +66,8 @@ pub enum Workload {
     Fresh(usize),
     /// As `Kept`, for requests to a model.
     Conversation(usize),
+    /// The time that each event of a streamed reply takes from the server to the client.
+    Stream,
 }
 
 type Stream = BufReader<StreamOwned<ClientConnection, TcpStream>>;
@@ -83,6 +88,7 @@ impl Visit {
             Workload::Conversation(count) => {
                 client.repeat(count, "POST /v1/messages", &CONVERSATION)
             }
+            Workload::Stream => client.stream(),
             Workload::Fresh(count) => (0..count)
                 .map(|_| timed(|| client.ask(&mut client.open()?, "GET /", "")))
                 .collect(),
@@ -142,6 +148,20 @@ impl Client {
         }
     }
 
+    fn stream(&self) -> io::Result<Vec<u64>> {
+        let mut stream = self.open()?;
+        self.ask(&mut stream, "POST /v1/messages?stream", "{}")?;
+        let delay = |line: io::Result<String>| {
+            let event: serde_json::Value = line.ok()?.strip_prefix("data: ")?.parse().ok()?;
+            now().checked_sub(event["sent"].as_u64()?)
+        };
+        let lines = stream.lines().take_while(Result::is_ok);
+        let delays = Vec::from_iter(lines.filter_map(delay).take(EVENTS));
+        (delays.len() == EVENTS)
+            .then_some(delays)
+            .ok_or(io::Error::other("the stream ended early"))
+    }
+
     fn download(&self, time: Duration) -> io::Result<u64> {
         let mut stream = self.open()?;
         self.ask(&mut stream, "GET /bulk", "")?;
@@ -170,6 +190,9 @@ pub async fn serve(stream: tokio::net::TcpStream, tls: Arc<ServerConfig>) -> io:
             &mut tokio::io::sink(),
         )
         .await?;
+        if head.contains(KEY) && head.contains("?stream ") {
+            return send_events(stream).await;
+        }
         let (status, length) = match (head.contains(KEY), head.starts_with("GET /bulk ")) {
             (false, _) => ("401 Unauthorized", 0),
             (true, false) => ("200 OK", 0),
@@ -182,4 +205,27 @@ pub async fn serve(stream: tokio::net::TcpStream, tls: Arc<ServerConfig>) -> io:
         }
         stream.flush().await?;
     }
+}
+
+async fn send_events(mut stream: impl AsyncWriteExt + Unpin) -> io::Result<()> {
+    let head =
+        "HTTP/1.1 200 OK\r\nContent-Type: text/event-stream\r\nTransfer-Encoding: chunked\r\n\r\n";
+    stream.write_all(head.as_bytes()).await?;
+    for _ in 0..EVENTS {
+        tokio::time::sleep(BETWEEN_EVENTS).await;
+        let data =
+            json!({"type": "content_block_delta", "delta": {"text": " word"}, "sent": now()});
+        let event = format!("event: content_block_delta\ndata: {data}\n\n");
+        let chunk = format!("{:x}\r\n{event}\r\n", event.len());
+        stream.write_all(chunk.as_bytes()).await?;
+        stream.flush().await?;
+    }
+    stream.write_all(b"0\r\n\r\n").await?;
+    stream.shutdown().await
+}
+
+/// In nanoseconds, by a clock that both ends share.
+fn now() -> u64 {
+    let time = nix::time::ClockId::CLOCK_MONOTONIC.now();
+    time.map_or(0, |it| Duration::from(it).as_nanos() as u64)
 }

@@ -3,8 +3,7 @@
 use std::fs;
 use std::io;
 
-use super::costs::words;
-use super::rig::{Caller, Generator, Rig, program};
+use super::rig::{Caller, Generator, program, words};
 use super::subjects::*;
 use super::{Bench, Contender, Progress, Unit};
 use crate::load::Job;
@@ -20,7 +19,6 @@ const EDIT: &str = "for file in src/0/?.txt; do echo more >>$file; done";
 
 /// A repository, and a generator that runs commands in it.
 struct Project<'a> {
-    rig: &'a Rig,
     caller: Caller<'a>,
     host: Generator,
     git: String,
@@ -28,7 +26,7 @@ struct Project<'a> {
 
 impl<'a> Project<'a> {
     fn new(bench: &Bench<'a>, times: usize) -> io::Result<Self> {
-        let (rig, caller) = (bench.rig, bench.rig.caller(None)?);
+        let caller = bench.rig.caller(None)?;
         let top = caller.workspace();
         for dir in 0..times * bench.pick(SOURCES, PER_DIR) / PER_DIR {
             (bench.progress)(Progress::Turn)?;
@@ -52,13 +50,8 @@ impl<'a> Project<'a> {
             }
         }
         fs::write(top.join(".gitignore"), "node_modules/\n")?;
-        let (host, git) = (rig.generator(caller.fence())?, program("git")?);
-        let mut project = Self {
-            rig,
-            caller,
-            host,
-            git,
-        };
+        let (host, git) = (caller.on_host()?, program("git")?);
+        let mut project = Self { caller, host, git };
         for line in [
             "init -q",
             "add -A",
@@ -80,8 +73,7 @@ impl<'a> Project<'a> {
     }
 
     fn peak(&mut self, command: Vec<String>) -> io::Result<Vec<u64>> {
-        let mut fresh = self.rig.generator(self.caller.fence())?;
-        fresh.perform(&Job::Peak { command })
+        self.caller.on_host()?.perform(&Job::Peak { command })
     }
 
     /// Measures a whole run, with its exit summary. The copy's removal does not count.

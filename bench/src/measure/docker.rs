@@ -8,12 +8,9 @@ use std::{env, io};
 
 use nix::unistd::geteuid;
 
-use super::rig::{Rig, program};
+use super::rig::{Rig, USER_ID, program};
 use crate::lab::User;
 use crate::load::output;
-
-/// Whom root becomes to call Docker. It is in the range that no account is given.
-const CALLER: u32 = 65_520;
 
 /// Holds `true`, and the libraries that it and fence need. It is removed when dropped.
 pub struct Image {
@@ -62,8 +59,8 @@ impl Image {
                 "only root may use Docker, and root needs no relay",
             )),
             group => Ok(Some(User {
-                uid: CALLER,
-                gid: CALLER,
+                uid: USER_ID,
+                gid: USER_ID,
                 groups: vec![group],
             })),
         }

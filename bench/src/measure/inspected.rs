@@ -1,4 +1,4 @@
-//! HTTPS to a host with a secret, beside the same without inspection and through mitmproxy.
+//! HTTPS to a host with a secret, beside the same without inspection, without fence, and through mitmproxy.
 
 use std::fs;
 use std::io;
@@ -27,6 +27,10 @@ pub fn connect(bench: &mut Bench) -> io::Result<()> {
     compare(bench, Workload::Fresh(bench.pick(20, 2)), Unit::Nanoseconds)
 }
 
+pub fn stream(bench: &mut Bench) -> io::Result<()> {
+    compare(bench, Workload::Stream, Unit::Nanoseconds)
+}
+
 /// Both subjects have the secret, so the difference is in judging the body.
 pub fn provider_tools(bench: &mut Bench) -> io::Result<()> {
     let workload = Workload::Conversation(bench.pick(20, 2));
@@ -52,6 +56,15 @@ fn compare(bench: &mut Bench, workload: Workload, unit: Unit) -> io::Result<()> 
         in_sandbox(rig, FENCE, &[&secret_flag()], &ca, workload)?,
         in_sandbox(rig, UNINSPECTED, &[&plain], &ca, workload)?,
     ];
+    let visit = Visit {
+        route: Route::new(SITE, Via::Resolver(UPSTREAM)),
+        roots: Some(ca.clone()),
+        key: Some(KEY.to_owned()),
+    };
+    let job = Job::Https { visit, workload };
+    contenders.push(Contender::of(NO_FENCE, rig.on_host()?, move |_| {
+        job.clone()
+    }));
     if bench.options.peers {
         let turn = peers::mitmproxy(rig, &ca).map(|(mut peer, visit)| {
             let job = Job::Https { visit, workload };

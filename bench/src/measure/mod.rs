@@ -2,13 +2,17 @@
 
 mod answers;
 mod copies;
-mod costs;
 mod docker;
 mod inspected;
+mod jobs;
+mod memory;
 mod peers;
 mod report;
 mod rig;
+mod rules;
+mod sandboxes;
 mod servers;
+mod starts;
 mod targets;
 mod traffic;
 mod updates;
@@ -40,6 +44,10 @@ pub mod subjects {
     pub const UNJUDGED: &str = "fence, unjudged";
     pub const FORWARDING: &str = "kernel forwarding";
     pub const UNSHARE: &str = "unshare";
+    pub const BUBBLEWRAP: &str = "bubblewrap";
+    pub const NONO: &str = "nono";
+    pub const SANDLOCK: &str = "sandlock";
+    pub const CODEX: &str = "codex sandbox";
     pub const DOCKER: &str = "docker run";
     pub const WORKTREE: &str = "git worktree add";
     pub const STATUS: &str = "git status";
@@ -48,6 +56,8 @@ pub mod subjects {
     pub const DIFF_TIME: [&str; 2] = ["diff", "diff, 10×"];
     pub const START_MEMORY: [&str; 2] = ["start memory", "start memory, 10×"];
     pub const DIFF_MEMORY: [&str; 2] = ["diff memory", "diff memory, 10×"];
+    pub const RSS: &str = "fence, RSS";
+    pub const WAKE_UPS: &str = "fence, wake-ups";
     pub const IDLE: &str = "idle";
     pub const CONNECTED: &str = "10,000 connections";
     pub const SCALED: &str = "scaled to 10,000";
@@ -63,8 +73,20 @@ pub struct Measure {
     run: fn(&mut Bench) -> io::Result<()>,
 }
 
+impl Measure {
+    /// It takes a minute or more, so it runs only when it is named.
+    pub fn is_slow(&self) -> bool {
+        self.name.starts_with("copy-") || JOBS.contains(&self.name)
+    }
+}
+
+const JOBS: [&str; 3] = ["pip-install", "npm-ci", "git-clone"];
+
 #[rustfmt::skip]
-pub const MEASURES: [Measure; 20] = [
+pub const MEASURES: [Measure; 27] = [
+    Measure { name: "pip-install", run: jobs::pip, about: "50 packages, with fence's start" },
+    Measure { name: "npm-ci", run: jobs::npm, about: "50 packages, with fence's start" },
+    Measure { name: "git-clone", run: jobs::git, about: "200 MB, with fence's start" },
     Measure { name: "set-update", run: updates::direct, about: "from the upstream answer to the kernel's acknowledgement" },
     Measure { name: "relay", run: updates::relayed, about: "a set update on rootful Docker, for a caller who is not root" },
     Measure { name: "first-answer", run: answers::first, about: "a look-up of a new name, set write included" },
@@ -76,14 +98,18 @@ pub const MEASURES: [Measure; 20] = [
     Measure { name: "secret-bulk", run: inspected::bulk, about: "one HTTPS download from a host with a secret" },
     Measure { name: "secret-request", run: inspected::request, about: "time to its first byte, on an open connection" },
     Measure { name: "secret-connect", run: inspected::connect, about: "time to its first byte, on a new connection" },
+    Measure { name: "secret-stream", run: inspected::stream, about: "the delay of each event in a model's streamed reply" },
     Measure { name: "provider-tools", run: inspected::provider_tools, about: "a request of 1 MB to a model, with its body judged" },
-    Measure { name: "start-native", run: costs::start_native, about: "fence run -- true" },
-    Measure { name: "start-docker", run: costs::start_docker, about: "fence run -- true, on Docker" },
+    Measure { name: "start-native", run: starts::native, about: "fence run -- true" },
+    Measure { name: "start-user", run: starts::as_user, about: "fence run -- true, for an ordinary user with the system's PATH" },
+    Measure { name: "exec", run: starts::exec, about: "fence exec -- true" },
+    Measure { name: "start-docker", run: starts::docker, about: "fence run -- true, on Docker" },
     Measure { name: "copy-start", run: copies::start, about: "fence run --copy -- true, on 5,000 files and 100,000 ignored" },
     Measure { name: "copy-diff", run: copies::diff, about: "fence diff there, after ten files have changed" },
     Measure { name: "copy-scale", run: copies::scale, about: "both again, with ten times the files" },
-    Measure { name: "memory", run: costs::memory, about: "resident, in all of fence's processes" },
-    Measure { name: "rules", run: costs::rules, about: "a verdict on a name, by the policy's size" },
+    Measure { name: "idle", run: memory::idle, about: "memory and wake-ups, while the command waits" },
+    Measure { name: "memory", run: memory::connected, about: "resident, in all of fence's processes" },
+    Measure { name: "rules", run: rules::by_size, about: "a verdict on a name, by the policy's size" },
     Measure { name: "leases", run: updates::by_leases, about: "a set update, by the lease table's size" },
 ];
 
@@ -104,8 +130,7 @@ pub enum Progress<'a> {
 /// An error from `progress` ends the bench.
 pub fn run(options: &Options, progress: &dyn Fn(Progress) -> io::Result<()>) -> io::Result<Report> {
     let chosen = |it: &&Measure| match options.only.is_empty() {
-        // These make up to a million files, which takes minutes.
-        true => !it.name.starts_with("copy-"),
+        true => !it.is_slow(),
         false => options.only.iter().any(|name| name == it.name),
     };
     let measures: Vec<_> = MEASURES.iter().filter(chosen).collect();

@@ -32,6 +32,8 @@ pub enum Unit {
     Nanoseconds,
     #[serde(rename = "1/s")]
     PerSecond,
+    #[serde(rename = "1/min")]
+    PerMinute,
     #[serde(rename = "Mbit/s")]
     Megabits,
     #[serde(rename = "bytes")]

@@ -10,7 +10,7 @@ use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
 use std::process::{Child, ChildStdout, Command, Stdio};
 
-use nix::unistd::Pid;
+use nix::unistd::{Pid, geteuid};
 use tempfile::TempDir;
 
 use super::servers::Servers;
@@ -20,6 +20,9 @@ use crate::load::{self, Job, Reply, output};
 /// Where daemons are, which a user's PATH may lack.
 const DAEMON_PATH: &str = "/usr/local/sbin:/usr/sbin:/sbin";
 const IN_SANDBOX: &str = "/load";
+const SYSTEM_PATH: &str = "/usr/local/bin:/usr/bin:/bin";
+/// Whom root runs fence as. It is in the range that no account is given.
+pub const USER_ID: u32 = 65520;
 
 pub struct Rig {
     pub lab: Lab,
@@ -34,6 +37,8 @@ pub struct Caller<'a> {
     rig: &'a Rig,
     directory: PathBuf,
     user: Option<User>,
+    /// It has an empty home, and only the system's PATH.
+    is_ordinary: bool,
 }
 
 impl Rig {
@@ -63,22 +68,37 @@ impl Rig {
 
     /// Only root can name a `user`.
     pub fn caller(&self, user: Option<User>) -> io::Result<Caller<'_>> {
+        self.new_caller(user.is_some(), user)
+    }
+
+    /// One who is not root, and has installed no tools.
+    pub fn ordinary_caller(&self) -> io::Result<Caller<'_>> {
+        let (uid, gid, groups) = (USER_ID, USER_ID, Vec::new());
+        self.new_caller(
+            true,
+            geteuid().is_root().then_some(User { uid, gid, groups }),
+        )
+    }
+
+    fn new_caller(&self, is_ordinary: bool, user: Option<User>) -> io::Result<Caller<'_>> {
         let directory = self.new_directory()?;
-        let (workspace, binary) = (directory.join("workspace"), directory.join("fence"));
-        fs::create_dir(&workspace)?;
-        if let Some(user) = &user {
-            // The binary may be where only root can go.
-            fs::copy(&self.binary, &binary)?;
-            for path in [&binary, &workspace, &directory] {
-                chown(path, Some(user.uid), Some(user.gid))?;
-            }
-        } else {
-            symlink(&self.binary, binary)?;
+        let [workspace, home, binary] = ["workspace", "home", "fence"].map(|it| directory.join(it));
+        [&workspace, &home]
+            .into_iter()
+            .try_for_each(fs::create_dir)?;
+        match is_ordinary {
+            // The binary may be where only root can go. And a copy shares no memory with the bench.
+            true => _ = fs::copy(&self.binary, &binary)?,
+            false => symlink(&self.binary, &binary)?,
+        }
+        for path in [&binary, &workspace, &home, &directory] {
+            (user.iter()).try_for_each(|user| chown(path, Some(user.uid), Some(user.gid)))?;
         }
         Ok(Caller {
             rig: self,
             directory,
             user,
+            is_ordinary,
         })
     }
 
@@ -97,21 +117,23 @@ impl Rig {
 
     /// `command` lacks only the generator's own words.
     pub fn generator(&self, mut command: Command) -> io::Result<Generator> {
+        let mut generator = self.start(command.args(load::WORDS))?;
+        generator.perform(&Job::Nothing)?;
+        Ok(generator)
+    }
+
+    fn start(&self, command: &mut Command) -> io::Result<Generator> {
         let said = self.new_directory()?.join("stderr");
-        let mut process = (command.args(load::WORDS))
-            .stdin(Stdio::piped())
-            .stdout(Stdio::piped())
+        let mut process = (command.stdin(Stdio::piped()).stdout(Stdio::piped()))
             .stderr(File::create(&said)?)
             .process_group(0)
             .spawn()?;
         let replies = BufReader::new(process.stdout.take().expect("it is piped"));
-        let mut generator = Generator {
+        Ok(Generator {
             process,
             replies,
             said,
-        };
-        generator.perform(&Job::Nothing)?;
-        Ok(generator)
+        })
     }
 }
 
@@ -121,7 +143,32 @@ impl Caller<'_> {
     }
 
     pub fn fence(&self) -> Command {
-        let (lab, binary) = (&self.rig.lab, self.directory.join("fence"));
+        self.command(&self.directory.join("fence"))
+    }
+
+    /// A generator that runs commands as this caller.
+    pub fn on_host(&self) -> io::Result<Generator> {
+        self.rig.generator(self.fence())
+    }
+
+    /// A copy of an installed program, which may be where this caller cannot go.
+    pub fn program(&self, name: &str) -> io::Result<String> {
+        let (installed, copy) = (program(name)?, self.directory.join(name));
+        if self.user.is_none() || Path::new(&installed).starts_with("/usr") {
+            return Ok(installed);
+        }
+        fs::copy(installed, &copy).map(|_| copy.to_string_lossy().into_owned())
+    }
+
+    /// `words` run `cat` in a sandbox. Returns once that answers.
+    pub fn idle(&self, words: &[String]) -> io::Result<Generator> {
+        let mut command = self.command(&self.workspace().join(&words[0]));
+        let mut running = self.rig.start(command.args(&words[1..]))?;
+        running.exchange("ready").map(|_| running)
+    }
+
+    fn command(&self, binary: &Path) -> Command {
+        let lab = &self.rig.lab;
         let mut command = match &self.user {
             Some(user) => lab.command_as(user, binary),
             None => lab.command(binary),
@@ -137,9 +184,11 @@ impl Caller<'_> {
             ["PATH", "HOME", "XDG_RUNTIME_DIR"].contains(&&*name) || name.starts_with("DOCKER_")
         };
         command.envs(env::vars_os().filter(|(name, _)| kept(name)));
-        if self.user.is_some() {
-            command.env("HOME", own("home"));
+        if self.is_ordinary {
+            command.env("HOME", own("home")).env("PATH", SYSTEM_PATH);
         }
+        // Or nono would ask its makers for a newer version. The lab has no way there.
+        command.env("NONO_NO_UPDATE_CHECK", "1");
         command
     }
 
@@ -185,9 +234,14 @@ impl Generator {
     }
 
     pub fn perform(&mut self, job: &Job) -> io::Result<Vec<u64>> {
+        let line = self.exchange(&serde_json::to_string(job)?)?;
+        serde_json::from_str::<Reply>(&line)?.map_err(io::Error::other)
+    }
+
+    fn exchange(&mut self, line: &str) -> io::Result<String> {
         let mut jobs = self.process.stdin.as_ref().expect("it is piped");
         // If it has gone, the end of its output says so.
-        let _ = jobs.write_all((serde_json::to_string(job)? + "\n").as_bytes());
+        let _ = jobs.write_all(format!("{line}\n").as_bytes());
         let mut line = String::new();
         if self.replies.read_line(&mut line)? == 0 {
             let status = self.process.wait()?;
@@ -195,7 +249,7 @@ impl Generator {
             let said = String::from_utf8_lossy(&said).replace("fence: ", "");
             return Err(io::Error::other(format!("{} ({status})", said.trim())));
         }
-        serde_json::from_str::<Reply>(&line)?.map_err(io::Error::other)
+        Ok(line)
     }
 }
 
@@ -223,4 +277,12 @@ pub fn program(name: &str) -> io::Result<String> {
                 format!("missing: {name} is not installed"),
             )
         })
+}
+
+pub fn words(program: &str, rest: &str) -> Vec<String> {
+    [program]
+        .into_iter()
+        .chain(rest.split(' '))
+        .map(str::to_owned)
+        .collect()
 }

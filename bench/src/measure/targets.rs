@@ -2,11 +2,14 @@
 
 use serde::Serialize;
 
+use self::Against::*;
 use super::report::{Report, Series, Unit};
 use super::subjects::*;
 
-const MIB: f64 = 1024.0 * 1024.0;
-const PROXIES: &[&str] = &[HAPROXY, NGINX, SQUID];
+const PROXIES: Against = Best("the best proxy", &[HAPROXY, NGINX, SQUID]);
+const BY_NAME: Against = Best("nono or sandlock", &[NONO, SANDLOCK]);
+const MIB: Against = Amount("MiB", 1024.0 * 1024.0);
+const A_SECOND: Against = Amount("a second", 60.0);
 const REACH: &str = "reach";
 const AIM: &str = "aim";
 
@@ -18,8 +21,10 @@ pub struct Target {
     pub statistic: &'static str,
     /// `reach` or `aim`.
     pub level: &'static str,
-    /// The subject that `value` is a multiple of, or else its unit: `MiB` or `ms more`.
+    /// The subject that `value` is a multiple of, or else its unit, such as `MiB`.
     pub against: &'static str,
+    #[serde(skip)]
+    pub is_multiple: bool,
     pub bound: f64,
     /// Whether `bound` is a floor, not a ceiling.
     pub at_least: bool,
@@ -28,101 +33,113 @@ pub struct Target {
     pub met: Option<bool>,
 }
 
-/// A measure, its subject, the statistic, the level, the bound, and the rivals of which the best counts.
+#[derive(Clone, Copy)]
+enum Against {
+    /// A multiple of this subject's figure.
+    Times(&'static str),
+    /// A multiple of the best of several, with their name for when none was measured.
+    Best(&'static str, &'static [&'static str]),
+    /// Milliseconds more than this subject's figure.
+    Above(&'static str),
+    /// A unit, and its size in the series' own.
+    Amount(&'static str, f64),
+}
+
+/// A measure, its subject, the statistic, what it is held against, and the bounds to reach and to aim for.
 type Row = (
     &'static str,
     &'static str,
     &'static str,
-    &'static str,
-    f64,
-    &'static [&'static str],
+    Against,
+    Option<f64>,
+    Option<f64>,
 );
 
 #[rustfmt::skip]
-const ROWS: [Row; 34] = [
-    ("set-update",   FENCE,       "p50", REACH, 0.01,  &[NFT]),
-    ("set-update",   FENCE,       "p50", AIM,   2.0,   &[NETLINK]),
-    ("first-answer", FENCE,       "p50", REACH, 0.75,  &[DNSMASQ_NFTSET]),
-    ("first-answer", FENCE,       "p99", REACH, 0.75,  &[DNSMASQ_NFTSET]),
-    ("first-answer", FENCE,       "p50", AIM,   1.0,   &[DNSMASQ]),
-    ("first-answer", FENCE,       "p99", AIM,   1.0,   &[DNSMASQ]),
-    ("cached",       FENCE,       "p50", REACH, 1.0,   &[DNSMASQ]),
-    ("cached",       FENCE,       "p50", AIM,   1.5,   &[DNSMASQ]),
-    ("bulk",         FENCE,       "p50", REACH, 1.2,   PROXIES),
-    ("bulk",         FENCE,       "p50", REACH, 0.8,   &[FORWARDING]),
-    ("bulk",         FENCE,       "p50", AIM,   1.0,   &[FORWARDING]),
-    ("upload-budget", FENCE,      "p50", REACH, 0.97,  &[NO_BUDGET]),
-    ("connections",  FENCE,       "p50", REACH, 1.0,   PROXIES),
-    ("connections",  FENCE,       "p50", AIM,   0.9,   &[FORWARDING]),
-    ("secret-bulk",  FENCE,       "p50", REACH, 5.0,   &[MITMPROXY]),
-    ("provider-tools", FENCE,     "p50", REACH, 5.0,   &[UNJUDGED]),
-    ("start-native", FENCE,       "p50", REACH, 5.0,   &[UNSHARE]),
-    ("start-native", FENCE,       "p50", AIM,   2.0,   &[UNSHARE]),
-    ("start-docker", FENCE,       "p50", REACH, 1.1,   &[DOCKER]),
-    ("start-docker", FENCE,       "p50", AIM,   1.0,   &[DOCKER]),
-    ("copy-start",   FENCE,       "p50", REACH, 1.5,   &[WORKTREE]),
-    ("copy-diff",    FENCE,       "p50", REACH, 3.0,   &[STATUS]),
-    ("copy-scale",   START_TIME[1],   "p50", REACH, 10.0, &[START_TIME[0]]),
-    ("copy-scale",   DIFF_TIME[1],    "p50", REACH, 10.0, &[DIFF_TIME[0]]),
-    ("copy-scale",   START_MEMORY[1], "p50", REACH, 10.0, &[START_MEMORY[0]]),
-    ("copy-scale",   DIFF_MEMORY[1],  "p50", REACH, 10.0, &[DIFF_MEMORY[0]]),
-    ("memory",       IDLE,        "p50", REACH, 20.0,  &[]),
-    ("memory",       IDLE,        "p50", AIM,   10.0,  &[]),
-    ("memory",       CONNECTED,   "p50", REACH, 100.0, &[]),
-    ("memory",       CONNECTED,   "p50", AIM,   40.0,  &[]),
-    ("rules",        MANY_RULES,  "p50", REACH, 1.5,   &[FEW_RULES]),
-    ("rules",        MANY_RULES,  "p50", AIM,   1.1,   &[FEW_RULES]),
-    ("leases",       MANY_LEASES, "p50", REACH, 1.5,   &[FEW_LEASES]),
-    ("leases",       MANY_LEASES, "p50", AIM,   1.1,   &[FEW_LEASES]),
+const ROWS: [Row; 29] = [
+    ("pip-install",    FENCE,           "p50", Times(NO_FENCE),        Some(1.05), Some(1.01)),
+    ("npm-ci",         FENCE,           "p50", Times(NO_FENCE),        Some(1.05), Some(1.01)),
+    ("git-clone",      FENCE,           "p50", Times(NO_FENCE),        Some(1.05), Some(1.01)),
+    ("set-update",     FENCE,           "p50", Times(NFT),             Some(0.01), None),
+    ("set-update",     FENCE,           "p50", Times(NETLINK),         Some(2.5),  Some(1.5)),
+    ("first-answer",   FENCE,           "p50", Times(DNSMASQ),         Some(1.5),  Some(1.0)),
+    ("first-answer",   FENCE,           "p99", Times(DNSMASQ_NFTSET),  Some(0.75), Some(0.5)),
+    ("bulk",           FENCE,           "p50", PROXIES,                Some(1.0),  None),
+    ("bulk",           FENCE,           "p50", Times(FORWARDING),      None,       Some(1.0)),
+    ("upload-budget",  FENCE,           "p50", Times(NO_BUDGET),       Some(0.97), None),
+    ("connections",    FENCE,           "p50", PROXIES,                Some(1.0),  Some(1.3)),
+    ("secret-bulk",    FENCE,           "p50", Times(MITMPROXY),       Some(5.0),  None),
+    ("provider-tools", FENCE,           "p50", Above(UNJUDGED),        Some(5.0),  None),
+    ("start-native",   FENCE,           "p50", Times(UNSHARE),         Some(5.0),  Some(2.0)),
+    ("start-user",     FENCE,           "p50", Times(BUBBLEWRAP),      Some(1.5),  Some(1.0)),
+    ("start-user",     FENCE,           "p50", BY_NAME,                None,       Some(1.0)),
+    ("exec",           FENCE,           "p50", Times(BUBBLEWRAP),      Some(1.0),  Some(0.5)),
+    ("start-docker",   FENCE,           "p50", Times(DOCKER),          Some(1.1),  Some(1.0)),
+    ("copy-start",     FENCE,           "p50", Times(WORKTREE),        Some(1.5),  None),
+    ("copy-diff",      FENCE,           "p50", Times(STATUS),          Some(3.0),  None),
+    ("copy-scale",     START_TIME[1],   "p50", Times(START_TIME[0]),   Some(10.0), None),
+    ("copy-scale",     DIFF_TIME[1],    "p50", Times(DIFF_TIME[0]),    Some(10.0), None),
+    ("copy-scale",     START_MEMORY[1], "p50", Times(START_MEMORY[0]), Some(10.0), None),
+    ("copy-scale",     DIFF_MEMORY[1],  "p50", Times(DIFF_MEMORY[0]),  Some(10.0), None),
+    ("idle",           RSS,             "p50", MIB,                    Some(14.0), Some(8.0)),
+    ("idle",           WAKE_UPS,        "p50", A_SECOND,               Some(1.0),  Some(0.0)),
+    ("memory",         CONNECTED,       "p50", MIB,                    Some(50.0), Some(30.0)),
+    ("rules",          MANY_RULES,      "p50", Times(FEW_RULES),       Some(1.5),  Some(1.1)),
+    ("leases",         MANY_LEASES,     "p50", Times(FEW_LEASES),      Some(1.5),  Some(1.1)),
 ];
 
 pub(super) fn judge(report: &Report, measure: &str) -> Vec<Target> {
     let rows = ROWS.iter().filter(|row| row.0 == measure);
-    rows.map(|row| target(report, row)).collect()
+    let levels = rows.flat_map(|row| [(row, REACH, row.4), (row, AIM, row.5)]);
+    (levels.filter_map(|(row, level, bound)| Some(target(report, row, level, bound?)))).collect()
 }
 
-fn target(report: &Report, &(measure, subject, statistic, level, bound, rivals): &Row) -> Target {
-    let figure = |it: &Series| (if statistic == "p99" { it.p99 } else { it.p50 }) as f64;
+fn target(report: &Report, row: &Row, level: &'static str, bound: f64) -> Target {
+    let &(measure, subject, statistic, kind, ..) = row;
     let subject = match subject {
         CONNECTED if report.find(measure, SCALED).is_some() => SCALED,
         _ => subject,
     };
-    let own = report.find(measure, subject);
-    // Only rates have several rivals, so the best is the highest.
-    let best = (rivals
-        .iter()
-        .filter_map(|&name| Some((name, report.find(measure, name)?))))
-    .max_by_key(|(_, series)| series.p50);
-    let (against, base) = match (rivals, best) {
-        ([], _) => ("MiB", Some(MIB)),
-        (_, Some((name, series))) => (name, Some(figure(series))),
-        ([only], None) => (*only, None),
-        (_, None) => ("the best proxy", None),
+    let is_rate = |it: &Series| matches!(it.unit, Unit::PerSecond | Unit::Megabits);
+    let at_least = report.find(measure, subject).is_some_and(is_rate);
+    let figure = |subject| {
+        let it = report.find(measure, subject)?;
+        Some((if statistic == "p99" { it.p99 } else { it.p50 }) as f64)
     };
-    let at_least = own.is_some_and(|it| matches!(it.unit, Unit::PerSecond | Unit::Megabits));
-    let is_difference = against == UNJUDGED;
-    let value = own.zip(base).map(|(own, base)| match is_difference {
-        true => (figure(own) - base) / 1e6,
-        false => figure(own) / base,
-    });
-    let against = if is_difference { "ms more" } else { against };
-    let met = value.map(|value| {
-        if at_least {
-            value >= bound
-        } else {
-            value <= bound
+    let times = |rival| {
+        figure(subject)
+            .zip(figure(rival))
+            .map(|(own, its)| own / its)
+    };
+    let (against, value) = match kind {
+        Times(rival) => (rival, times(rival)),
+        Best(all, rivals) => {
+            let mut found = Vec::from_iter(rivals.iter().filter_map(|&it| Some((it, times(it)?))));
+            found.sort_by(|a, b| a.1.total_cmp(&b.1));
+            let best = if at_least {
+                found.first()
+            } else {
+                found.last()
+            };
+            best.map_or((all, None), |&(name, value)| (name, Some(value)))
         }
-    });
+        Above(rival) => {
+            let both = figure(subject).zip(figure(rival));
+            ("ms more", both.map(|(own, its)| (own - its) / 1e6))
+        }
+        Amount(unit, size) => (unit, figure(subject).map(|own| own / size)),
+    };
     Target {
         measure,
         subject,
         statistic,
         level,
         against,
+        is_multiple: matches!(kind, Times(_) | Best(..)),
         bound,
         at_least,
         value,
-        met,
+        met: value.map(|it| if at_least { it >= bound } else { it <= bound }),
     }
 }
 
@@ -149,12 +166,19 @@ mod tests {
     fn a_rate_must_pass_the_best_proxy_and_an_absent_rival_gives_no_verdict() {
         assert_eq!(
             verdicts(
-                "connections",
-                Unit::PerSecond,
+                "bulk",
+                Unit::Megabits,
                 &[(FENCE, 90), (HAPROXY, 50), (NGINX, 100)]
             ),
             [(NGINX, Some(false)), (FORWARDING, None)]
         );
+    }
+
+    #[test]
+    fn a_time_must_beat_the_quickest_rival() {
+        let times = [(FENCE, 30), (NONO, 80), (SANDLOCK, 20)];
+        let found = verdicts("start-user", Unit::Nanoseconds, &times);
+        assert_eq!(found.last(), Some(&(SANDLOCK, Some(false))));
     }
 
     #[test]

@@ -112,7 +112,8 @@ pub fn list(dir: &Path, most: usize) -> Vec<PathBuf> {
 
 /// The file's first `limit` bytes.
 pub fn read_up_to(file: File, limit: u64) -> io::Result<Vec<u8>> {
-    let mut bytes = Vec::new();
+    // With no room, the first reads would be of 32 bytes.
+    let mut bytes = Vec::with_capacity(limit.min(4096) as usize);
     file.take(limit).read_to_end(&mut bytes)?;
     Ok(bytes)
 }

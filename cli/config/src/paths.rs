@@ -148,7 +148,12 @@ impl Route {
             links: Vec::new(),
             end: "/".into(),
         };
-        let mut ahead = parts(&std::path::absolute(path)?);
+        let path = std::path::absolute(path)?;
+        if has_no_links(&path) {
+            route.end = path.components().collect();
+            return Ok(route);
+        }
+        let mut ahead = parts(&path);
         while let Some(part) = ahead.pop() {
             if part == ".." {
                 route.end.pop();
@@ -170,6 +175,28 @@ impl Route {
         }
         Ok(route)
     }
+}
+
+/// One system call in place of one for each part. A start resolves about a hundred paths.
+#[cfg(target_os = "linux")]
+fn has_no_links(path: &Path) -> bool {
+    use nix::fcntl::{AT_FDCWD, OFlag, OpenHow, ResolveFlag, openat2};
+    let how = OpenHow::new().flags(OFlag::O_PATH | OFlag::O_CLOEXEC);
+    // The kernel stops at a missing part, and `..` would lead on from there.
+    path.components().all(|part| part != Component::ParentDir)
+        && matches!(
+            openat2(
+                AT_FDCWD,
+                path,
+                how.resolve(ResolveFlag::RESOLVE_NO_SYMLINKS)
+            ),
+            Ok(_) | Err(nix::errno::Errno::ENOENT)
+        )
+}
+
+#[cfg(not(target_os = "linux"))]
+fn has_no_links(_: &Path) -> bool {
+    false
 }
 
 /// Last first, to be popped. Pushing the root onto a path starts it afresh.
@@ -201,5 +228,18 @@ mod tests {
         let links: Vec<_> = route.links.into_iter().map(|link| link.at).collect();
         assert_eq!(links, [root.join("absolute"), root.join("relative")]);
         assert!(Route::to(&root.join("loop")).is_err());
+
+        symlink("nowhere", root.join("dangling")).unwrap();
+        for (path, end, links) in [
+            ("a/./b/", "a/b", 0),
+            ("missing/below", "missing/below", 0),
+            ("missing/../relative", "a/b", 1),
+            ("dangling", "nowhere", 1),
+            ("dangling/below", "nowhere/below", 1),
+        ] {
+            let route = Route::to(&root.join(path)).unwrap();
+            let found = (route.end.into_os_string(), route.links.len());
+            assert_eq!(found, (root.join(end).into(), links), "{path}");
+        }
     }
 }

@@ -17,7 +17,7 @@ use crate::ui::{output, table};
 
 #[derive(clap::Args)]
 pub struct Args {
-    /// Run the same work through dnsmasq, nft, haproxy, nginx, squid, mitmproxy and kernel forwarding
+    /// Run the same work through the other DNS servers, proxies and sandboxes that are installed
     #[arg(long)]
     peers: bool,
 

@@ -50,6 +50,8 @@ use fence_config::failure::Failure;
 use fence_config::rules::RuleList;
 
 #[derive(clap::Subcommand)]
+// Listing every verb's flags would take longer than reading the settings does.
+#[command(defer = true)]
 pub enum Verb {
     /// Run a command, or the Agentfile's agent, in a sandbox
     Run(run::Args),

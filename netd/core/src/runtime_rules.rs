@@ -117,6 +117,11 @@ impl RuntimeRules {
         self.keep_once(|(_, end)| *end > now)
     }
 
+    /// When the first "once" ends, if it is not used.
+    pub fn next_expiry(&self) -> Option<Instant> {
+        self.once.iter().map(|(_, end)| *end).min()
+    }
+
     pub fn apply_to(&self, policy: &Policy) -> Policy {
         let rules = policy.rules()[..self.original].iter().chain(&self.added);
         let once = self.once.iter().map(|(rule, _)| rule);

@@ -37,7 +37,7 @@ pub const SOCKET_NAME: &str = "handover";
 pub enum ToInit {
     /// Descriptors: the connection to netd, then each `Stream::Passed`.
     Spec(Box<Spec>),
-    /// init is in the cgroups that limit it.
+    /// init is in the cgroups that limit it, but for those whose `tasks` files come with this.
     Limited,
     /// Descriptor: a connection from `fence exec`.
     Client,

@@ -109,6 +109,8 @@ pub enum Report {
     Totals(Vec<u8>),
     /// The host answered 401 to a request with a secret that can be renewed.
     SecretRejected(Inspected),
+    /// There has been traffic, so the log may be due for its next file. A few come each second.
+    Busy,
 }
 
 /// What was refused for want of a rule. Deny rules and libc's own tries are not counted,

@@ -54,8 +54,8 @@ impl Dns {
         transport::serve(self, udp, tcp)
     }
 
-    /// Reports the held refusals whose wait is over, or `all` of them.
-    pub fn settle(&self, all: bool) {
+    /// Reports the held refusals whose wait is over, or `all` of them. Returns whether any are left.
+    pub fn settle(&self, all: bool) -> bool {
         let events = &self.0.state.events;
         let settled = lock(&self.0.tries).settle((!all).then(Instant::now));
         for (held, was_try) in settled {
@@ -67,6 +67,7 @@ impl Dns {
                 false => events.refused(&refusal, event, false),
             }
         }
+        lock(&self.0.tries).is_holding()
     }
 
     pub async fn finish(&self) {

@@ -196,6 +196,7 @@ impl Query<'_> {
             program,
         };
         lock(&self.dns.tries).hold(held, Instant::now());
+        self.dns.state.events.activity.notify_one();
         Outcome::Blocked
     }
 

@@ -96,6 +96,10 @@ impl SearchTries {
         self.held.push_back((held, now));
     }
 
+    pub fn is_holding(&self) -> bool {
+        !self.held.is_empty()
+    }
+
     /// Those that have waited long enough by `now`, or all, and whether each was a try.
     pub fn settle(&mut self, now: Option<Instant>) -> Vec<(Held, bool)> {
         let due = self

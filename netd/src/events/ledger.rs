@@ -139,10 +139,12 @@ impl Ledger {
         self.write();
     }
 
-    pub fn publish(&mut self) {
+    /// Returns whether that has to wait.
+    pub fn publish(&mut self) -> bool {
         if self.stale && self.writes.spend() {
             self.write();
         }
+        self.stale
     }
 
     /// A full disk leaves the last status in place. The event log reports the disk.

@@ -1,6 +1,6 @@
 //! Keeps the run's totals, and knows when they are due to be saved.
 
-use std::time::{Instant, SystemTime};
+use std::time::{Duration, Instant, SystemTime};
 
 use fence_protocol::event::Event;
 use fence_protocol::totals::{Fold, SAVE_EVERY, Target, Totals};
@@ -33,9 +33,14 @@ impl Meter {
         self.fold.clone().totals(SystemTime::now(), open)
     }
 
+    /// Nothing, if all is saved.
+    pub fn due_in(&self) -> Option<Duration> {
+        (self.has_changed).then(|| SAVE_EVERY.saturating_sub(self.saved.elapsed()))
+    }
+
     /// If so, the caller must save them.
     pub fn take_due(&mut self) -> bool {
-        let is_due = self.has_changed && self.saved.elapsed() >= SAVE_EVERY;
+        let is_due = self.due_in() == Some(Duration::ZERO);
         if is_due {
             (self.has_changed, self.saved) = (false, Instant::now());
         }

@@ -15,6 +15,7 @@ use std::io;
 use std::net::IpAddr;
 use std::os::fd::OwnedFd;
 use std::sync::{Arc, Mutex};
+use std::time::Duration;
 
 use fence_core::inspected::Inspected;
 use fence_core::misuse::Misuse;
@@ -27,6 +28,7 @@ use fence_protocol::channel::Channel;
 pub use fence_protocol::event::{Code, Event, Kind, Protocol, Verdict};
 use fence_protocol::totals::{Target, Totals};
 use fence_protocol::{MAX_LOG, Refused, Report, Request, Setup};
+use tokio::sync::Notify;
 
 pub use self::advice::{Advice, usual_port};
 use self::ledger::{Ledger, MAX_DISTINCT, Seen};
@@ -47,6 +49,8 @@ const LOG_NAMES: [&str; 3] = ["the run's event log", STDOUT, "the --log file"];
 const STDOUT: &str = "the event log on stdout";
 
 pub struct Events {
+    /// Has the next `tick` come soon. Each event does, and so must whatever else leaves work for one.
+    pub activity: Notify,
     run: String,
     net: Net,
     notices: Arc<Notices>,
@@ -73,6 +77,7 @@ impl Events {
         });
         let logs = Arc::new(Mutex::new(logs.collect::<io::Result<_>>()?));
         Ok(Self {
+            activity: Notify::new(),
             run: setup.run.clone(),
             net: setup.options.net,
             notices,
@@ -158,6 +163,7 @@ impl Events {
         lock(&self.logs)
             .iter_mut()
             .for_each(|queue| queue.unseen_refusals += count);
+        self.activity.notify_one();
     }
 
     /// The policy allowed it and it failed, which would otherwise look like fence's doing.
@@ -258,21 +264,29 @@ impl Events {
         lock(&self.meter).totals(open)
     }
 
-    /// A cli that has been stopped takes nothing, so none are queued behind others.
-    pub fn save_totals_if_due(&self, totals: impl FnOnce() -> Totals) {
+    /// A cli that has been stopped takes nothing, so none are queued behind others. Returns the
+    /// time until unsaved totals are due.
+    pub fn save_totals_if_due(&self, totals: impl FnOnce() -> Totals) -> Option<Duration> {
         if self.notices.has_sent_all() && lock(&self.meter).take_due() {
             self.notices.send_totals(&totals());
         }
+        lock(&self.meter).due_in()
     }
 
     fn log(&self, event: &Event) {
         lock(&self.logs)
             .iter_mut()
             .for_each(|queue| queue.record(event));
+        self.activity.notify_one();
     }
 
-    pub fn tick(&self) {
-        lock(&self.logs).iter_mut().for_each(Queue::flush_if_due);
-        lock(&self.ledger).publish();
+    /// Returns whether something is left for a later tick.
+    pub fn tick(&self) -> bool {
+        if self.notices.has_sent_all() {
+            self.notices.send(Report::Busy);
+        }
+        let logs = &mut *lock(&self.logs);
+        logs.iter_mut().for_each(Queue::flush_if_due);
+        lock(&self.ledger).publish() | logs.iter().any(Queue::is_folding)
     }
 }

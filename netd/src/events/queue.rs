@@ -9,7 +9,7 @@ use std::time::{Duration, Instant, SystemTime};
 
 use fence_protocol::event::{Event, Kind};
 
-use super::log::Log;
+use super::log::{LeftOut, Log};
 use super::notices::Notices;
 
 /// Repeats within this time become one line with a count.
@@ -73,6 +73,10 @@ impl Queue {
         let _ = self.sender.send(Entry::Switch(file));
     }
 
+    pub fn is_folding(&self) -> bool {
+        !self.repeats.is_empty() || self.unseen_refusals > 0
+    }
+
     pub fn flush_if_due(&mut self) {
         if self.since.elapsed() >= FOLD_FOR {
             self.flush();
@@ -124,27 +128,29 @@ impl Queue {
 }
 
 fn write(mut log: Log, entries: &mpsc::Receiver<Entry>, notices: &Notices) {
+    let report = |outcome: Result<(), LeftOut>| {
+        (outcome.err().iter()).for_each(|why| notices.warn(why.to_string()))
+    };
     let mut next = entries.recv().ok();
     while let Some(entry) = next {
-        match entry {
+        report(match entry {
             Entry::Switch(file) => log.switch_to(file),
-            Entry::Event(event, time, count, _queued) => {
-                if let Err(why) = log.append(&event, time, count) {
-                    notices.warn(why.to_string());
-                }
-            }
-        }
+            Entry::Event(event, time, count, _queued) => log.append(&event, time, count),
+        });
         next = match entries.try_recv() {
             Err(mpsc::TryRecvError::Empty) => {
+                report(log.flush());
                 thread::park_timeout(GATHER_FOR);
                 entries.recv().ok()
             }
             entry => entry.ok(),
         };
     }
+    report(log.flush());
     let lost = log.lost_refusals;
     if lost > 0 {
         notices.warn(format!("{lost} refusals are missing from {}", log.name));
         let _ = log.append(&Event::overflow(Kind::Run), SystemTime::now(), lost);
+        let _ = log.flush();
     }
 }

@@ -33,8 +33,15 @@ pub struct Connection<'a> {
 
 struct Dialled {
     dial: Dial,
-    event: Event,
+    via: Via,
+    program: Option<String>,
     traffic: Arc<Traffic>,
+}
+
+impl Dialled {
+    fn event(&self) -> Event {
+        connect_event(&self.dial, self.via, self.program.clone())
+    }
 }
 
 enum Unresolved {
@@ -46,29 +53,37 @@ impl Route for Connection<'_> {
     async fn open(&self, name: &Name, via: Via) -> Result<TcpStream, Failure> {
         self.close();
         let (state, claimed) = (self.state, self.flow.remote);
-        let listed = loop {
-            match state.judge(|judge| judge.name(name, claimed, via)) {
-                Ok(listed) => break listed,
-                Err(refusal) if state.hold(&refusal, self.flow).await => {}
-                Err(refusal) => return Err(self.report(refusal).await),
+        let (listed, leased) = loop {
+            let judged = state.judge(|judge| {
+                let listed = judge.name(name, claimed, via)?;
+                let leased = judge.leased(name, claimed);
+                Ok((listed, leased.map(|it| judge.dial(&[it], via))))
+            });
+            match judged {
+                Ok(judged) => break judged,
+                Err(refusal) if Box::pin(state.hold(&refusal, self.flow)).await => {}
+                Err(refusal) => return Err(Box::pin(self.report(refusal)).await),
             }
         };
-        // A hard-coded, stale or stranger's address is never dialled.
-        let leased = state.judge(|judge| judge.leased(name, claimed));
-        let targets = match &leased {
-            Some(target) => vec![target.clone()],
-            None => self.own_addresses(&listed, via).await?,
+        let is_leased = leased.is_some();
+        let dials = match leased {
+            Some(dials) => dials,
+            // A hard-coded, stale or stranger's address is never dialled.
+            None => {
+                let targets = Box::pin(self.own_addresses(&listed, via)).await?;
+                state.judge(|judge| judge.dial(&targets, via))
+            }
         };
-        let dials = match state.judge(|judge| judge.dial(&targets, via)) {
+        let dials = match dials {
             Ok(dials) => dials,
-            Err(refusal) => return Err(self.report(refusal).await),
+            Err(refusal) => return Err(Box::pin(self.report(refusal)).await),
         };
         let preferred = dials[0].clone();
         // The client saw its connect succeed, so it will not try another address. We must.
         let fallback = async {
-            let targets = match leased {
-                Some(_) => self.resolve(&listed).await.unwrap_or_default(),
-                None => Vec::new(),
+            let targets = match is_leased {
+                true => self.resolve(&listed).await.unwrap_or_default(),
+                false => Vec::new(),
             };
             let mut dials = (state.judge(|judge| judge.dial(&targets, via))).unwrap_or_default();
             dials.retain(|dial| dial.target() != claimed);
@@ -118,9 +133,9 @@ impl Route for Connection<'_> {
     }
 
     fn report_failure(&self, cause: String) {
-        if let Some(Dialled { dial, event, .. }) = &*lock(&self.dialled) {
-            let event = event.clone().reason(Code::Unreachable).detail(cause);
-            self.state.events.unreachable(&target_of(dial), event);
+        if let Some(dialled) = &*lock(&self.dialled) {
+            let event = dialled.event().reason(Code::Unreachable).detail(cause);
+            (self.state.events).unreachable(&target_of(&dialled.dial), event);
         }
     }
 }
@@ -185,7 +200,7 @@ impl<'a> Connection<'a> {
         server: TcpStream,
         via: Via,
     ) -> Result<TcpStream, Failure> {
-        let event = self.event(&dial, via).await;
+        let program = self.program().await;
         // There is no wait between this check and the entry, so a later deny finds the connection.
         if let Err(reason) = self.state.judge(|judge| judge.confirm(&dial)) {
             stream::reset(server);
@@ -197,18 +212,20 @@ impl<'a> Connection<'a> {
             dial: dial.clone(),
             via,
             flow: self.flow,
-            program: event.program.clone(),
+            program: program.clone(),
             cut: self.entry.cut.clone(),
             payer: Mutex::default(),
         }));
         (self.entry).connected(&server, Some(dial.clone()), traffic.clone());
-        self.state.events.record(event.clone());
-        self.state.opened(&dial);
-        *lock(&self.dialled) = Some(Dialled {
+        let dialled = Dialled {
             dial,
-            event,
+            via,
+            program,
             traffic,
-        });
+        };
+        self.state.events.record(dialled.event());
+        self.state.opened(&dialled.dial);
+        *lock(&self.dialled) = Some(dialled);
         Ok(server)
     }
 
@@ -217,7 +234,7 @@ impl<'a> Connection<'a> {
         if let Some(dialled) = lock(&self.dialled).take() {
             self.entry.disconnected();
             self.state.closed(&dialled.dial);
-            log_close(self.state, &dialled.dial, dialled.event, &dialled.traffic);
+            log_close(self.state, &dialled.dial, dialled.event(), &dialled.traffic);
         }
     }
 
@@ -276,7 +293,7 @@ impl<'a> Connection<'a> {
     }
 
     async fn unreachable(&self, dial: &Dial, via: Via, error: &io::Error) -> Failure {
-        let event = self.event(dial, via).await.reason(Code::Unreachable);
+        let event = connect_event(dial, via, self.program().await).reason(Code::Unreachable);
         (self.state.events).unreachable(&target_of(dial), event.detail(error.to_string()));
         Failure::Unreachable(format!("{}: {error}", dial.target()))
     }
@@ -286,12 +303,11 @@ impl<'a> Connection<'a> {
         self.state.refuse(&refusal, event, self.flow).await;
         Failure::Refused(refusal)
     }
+}
 
-    async fn event(&self, dial: &Dial, via: Via) -> Event {
-        let program = self.program().await;
-        let event = Event::connect(dial.name(), dial.target(), via).allowed(dial.rule());
-        Event { program, ..event }
-    }
+fn connect_event(dial: &Dial, via: Via, program: Option<String>) -> Event {
+    let event = Event::connect(dial.name(), dial.target(), via).allowed(dial.rule());
+    Event { program, ..event }
 }
 
 impl Drop for Connection<'_> {

@@ -70,7 +70,7 @@ impl Gate {
                 ));
                 return stream::reset(client);
             };
-            let _ = client.set_nodelay(true);
+            let _ = (client.set_nodelay(true), server.set_nodelay(true));
             // The host's end takes the server's part, so that a last reply outlives the command.
             let traffic = Arc::<Traffic>::default();
             entry.connected(&client, None, traffic.clone());

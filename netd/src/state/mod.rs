@@ -140,7 +140,8 @@ impl State {
         lock(&self.tables).leases.closed(permit);
     }
 
-    pub fn expire(&self) {
+    /// Returns the time until something may next expire.
+    pub fn expire(&self) -> Duration {
         let now = Instant::now();
         self.change_rules(|rules| rules.expire(now));
         let mut tables = lock(&self.tables);
@@ -150,6 +151,12 @@ impl State {
             // An element that stays only lets a connection reach the gate.
             let _ = tables.write(&self.events);
         }
+        let leases = tables.expired + EXPIRE_EVERY;
+        let next = tables
+            .rules
+            .next_expiry()
+            .map_or(leases, |it| it.min(leases));
+        next.saturating_duration_since(now)
     }
 }
 

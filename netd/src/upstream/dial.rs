@@ -59,6 +59,8 @@ impl Upstream {
 
     async fn connect(&self, target: SocketAddr, has_bytes_ready: bool) -> io::Result<TcpStream> {
         let socket = self.sockets.open(target, Type::STREAM)?;
+        // The sender has chosen its segments already; holding them again only adds delay.
+        socket.set_tcp_nodelay(true)?;
         if has_bytes_ready {
             // They will carry the handshake's last ACK, which saves a packet.
             socket.set_tcp_quickack(false)?;

@@ -2,17 +2,14 @@
 
 use std::ffi::OsString;
 use std::os::fd::AsFd;
-use std::time::{Duration, Instant};
 
 use fence_config::failure::Failure;
-use fence_protocol::Context;
-use fence_protocol::channel::{Channel, retry};
+use fence_protocol::channel::Channel;
 use fence_protocol::handover::{Exec, FromInit, Stream, ToInit};
 use fence_protocol::supervisor::ToSupervisor;
-use nix::poll::poll;
 
 use crate::state::Found;
-use crate::stdio::{Job, Master, Step, Streams, TICK_MS};
+use crate::stdio::{Job, Master, Step, Streams, Ticker};
 use crate::sys::signals;
 
 /// `tty` forces a terminal, or none. Returns the command's exit code.
@@ -50,22 +47,16 @@ pub fn exec(run: &Found, argv: Vec<OsString>, tty: Option<bool>) -> Result<u8, F
 }
 
 fn follow(job: &mut Job, run: &Found) -> Result<u8, Failure> {
-    let mut ticked = Instant::now();
+    let mut ticker = Ticker::start();
     loop {
-        let mut watched = Vec::from_iter(job.watched());
-        let polled = retry(|| poll(&mut watched, TICK_MS));
-        polled
-            .context("waiting for the command")
-            .map_err(Failure::other)?;
-        let ready = Vec::from_iter(watched.iter().map(|fd| fd.any().unwrap_or(true)));
+        let (ready, is_due) = ticker.wait(&mut Vec::from_iter(job.watched()), job.may_rest())?;
         match job.step(&ready)? {
             Step::Exited(code) => return Ok(code),
             Step::Lost => return Err(lost(run)),
             Step::Woke => job.resume(),
             Step::Nothing | Step::Started => {}
         }
-        if ticked.elapsed() >= Duration::from_millis(TICK_MS.into()) {
-            ticked = Instant::now();
+        if is_due {
             job.tick();
         }
     }

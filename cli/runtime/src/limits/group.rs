@@ -25,11 +25,14 @@ pub struct Group {
     dir: PathBuf,
     version: Version,
     init: Pid,
+    /// Under cgroup v1, the `tasks` file, by which init is to join.
+    pub entrance: Option<File>,
     _lock: Flock<File>,
 }
 
 impl Group {
-    /// With `init` in it.
+    /// To move another process, the kernel waits ten milliseconds or more. Under cgroup v1 a thread
+    /// can move itself at once, so there init is left to do that.
     pub fn make(parent: &Path, version: Version, run: &str, init: Pid) -> Result<Self, StepError> {
         let dir = parent.join(format!("{PREFIX}{run}"));
         for _ in 0..MAX_TRIES {
@@ -37,13 +40,22 @@ impl Group {
             if let Ok(held) = lock(&dir, FlockArg::LockExclusive)
                 && dir.exists()
             {
-                let group = Self {
+                let mut group = Self {
                     dir,
                     version,
                     init,
+                    entrance: None,
                     _lock: held,
                 };
-                return write(&group.dir, "cgroup.procs", init).map(|()| group);
+                match version {
+                    Version::V1 => {
+                        let tasks = File::options().write(true).open(group.dir.join("tasks"));
+                        let what = format_args!("opening {}", shown(&group.dir));
+                        group.entrance = Some(tasks.context(what)?);
+                    }
+                    Version::V2 => write(&group.dir, "cgroup.procs", init)?,
+                }
+                return Ok(group);
             }
         }
         Err(format!("something keeps removing {}", shown(&dir)).into())

@@ -11,6 +11,7 @@ mod nproc;
 mod scope;
 mod unified;
 
+use std::fs::File;
 use std::path::PathBuf;
 
 use fence_config::failure::Failure;
@@ -176,8 +177,8 @@ impl Pending {
 }
 
 impl Enforced {
-    /// Begins with the memory limit, on a thread: to move a process between cgroups, the kernel
-    /// waits some ten milliseconds, in which the sandbox can be made.
+    /// Begins with the memory limit, on a thread: systemd and the kernel take some ten
+    /// milliseconds to move a process, in which the sandbox can be made.
     pub fn begin(limits: Limits, run: String, init: Pid) -> std::io::Result<Pending> {
         let begin = move || {
             let hierarchies = Hierarchies::read();
@@ -240,6 +241,11 @@ impl Enforced {
                 .push(Group::make(&parent, version, &self.run, self.init)?);
         }
         Ok(&self.groups[index.unwrap_or(self.groups.len() - 1)])
+    }
+
+    /// The limits hold only once init has written 0 to each of these.
+    pub fn take_entrances(&mut self) -> Vec<File> {
+        (self.groups.iter_mut().flat_map(|it| it.entrance.take())).collect()
     }
 
     /// For when the sandbox has ended. Returns a warning if it ran out of memory.

@@ -2,6 +2,7 @@
 //! refused, and new repositories are looked for at the exit.
 
 use std::ffi::OsString;
+use std::os::fd::{AsFd, BorrowedFd};
 use std::path::Path;
 
 use nix::errno::Errno;
@@ -28,6 +29,13 @@ impl<T> Arrivals<T> {
     }
 
     pub fn take(&mut self) -> (Vec<Arrival<T>>, bool) {
+        match self.0 {}
+    }
+}
+
+/// It is readable when there is something to take.
+impl<T> AsFd for Arrivals<T> {
+    fn as_fd(&self) -> BorrowedFd<'_> {
         match self.0 {}
     }
 }

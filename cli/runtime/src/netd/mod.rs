@@ -170,6 +170,7 @@ impl Netd {
             Ok(
                 alert @ (Report::FirstRefusal(_) | Report::Asked(_) | Report::SecretRejected(_)),
             ) => (self.on_alert)(alert),
+            Ok(Report::Busy) => {}
             Ok(Report::Totals(part)) => self.totals.iter_mut().for_each(|it| it.take(&part)),
             Ok(Report::Summary(summary)) => {
                 self.summary = summary;

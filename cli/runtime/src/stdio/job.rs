@@ -2,6 +2,7 @@
 //! and Ctrl-Z. The first command of a run is one, and so is each `fence exec`.
 
 use std::os::fd::AsFd;
+use std::time::Duration;
 
 use fence_config::failure::Failure;
 use fence_protocol::Context;
@@ -13,9 +14,6 @@ use nix::sys::signal::Signal;
 use super::{Master, Streams, Terminal};
 use crate::messages;
 use crate::sys::signals::{Interrupt, Signals};
-
-/// How often to look for what wakes nobody, such as `fg` on a running job.
-pub const TICK_MS: u16 = 250;
 
 pub struct Job {
     pub init: Channel<ToInit, FromInit>,
@@ -130,6 +128,14 @@ impl Job {
             }
             Some(Ok(FromInit::Ready) | Err(_)) => Step::Lost,
         })
+    }
+
+    /// How long it can do without a tick.
+    pub fn may_rest(&self) -> Duration {
+        match self.terminal.as_ref().is_none_or(Terminal::is_settled) {
+            true => Duration::MAX,
+            false => Duration::ZERO,
+        }
     }
 
     pub fn tick(&mut self) {

@@ -4,8 +4,10 @@ mod job;
 mod master;
 mod streams;
 mod terminal;
+mod ticker;
 
-pub use self::job::{Exit, Job, Step, TICK_MS};
+pub use self::job::{Exit, Job, Step};
 pub use self::master::{Master, Modes, RemoteTerminal};
 pub use self::streams::{Streams, copy};
 pub use self::terminal::{Terminal, is_passing};
+pub use self::ticker::Ticker;

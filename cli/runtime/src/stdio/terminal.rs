@@ -201,6 +201,11 @@ impl Terminal {
         !ours.local_flags.contains(LocalFlags::ISIG)
     }
 
+    /// Whether we hold it and nobody else is likely to, so that no change goes without an event.
+    pub fn is_settled(&self) -> bool {
+        self.ours_alone && self.modes.is_some()
+    }
+
     /// Whether a line of ours would land in the middle of the command's screen.
     pub fn is_full_screen(&self) -> bool {
         let by_lines = || self.master.modes().is_some_and(|modes| modes.canonical);

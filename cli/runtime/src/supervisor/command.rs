@@ -117,6 +117,15 @@ impl Command {
         self.job.start(self.master.take())
     }
 
+    /// How long it can do without a tick.
+    pub fn may_rest(&self) -> Duration {
+        let left = (self.timeout).map(|limit| limit.saturating_sub(self.started.elapsed()));
+        match self.files.may_stop_the_run() {
+            true => Duration::ZERO,
+            false => self.job.may_rest().min(left.unwrap_or(Duration::MAX)),
+        }
+    }
+
     /// Handles what is `ready` of the job's descriptors.
     pub fn step(&mut self, ready: &[bool], is_tick: bool) -> Result<Step, Failure> {
         let step = self.job.step(ready)?;

@@ -15,13 +15,12 @@ mod summary;
 
 use std::os::fd::AsFd;
 use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use fence_config::failure::Failure;
 use fence_config::spec::RunSpec;
-use fence_protocol::channel::retry;
-use fence_protocol::{Context, Report, Request, exit};
-use nix::poll::{PollFd, PollFlags, poll};
+use fence_protocol::{Report, Request, exit};
+use nix::poll::{PollFd, PollFlags};
 
 use self::clients::{Clients, Offer};
 use self::command::Command;
@@ -36,7 +35,7 @@ use crate::backend::{self, Backend, Blueprint};
 use crate::console::Console;
 use crate::messages;
 use crate::state::{self, Attachment, Run, event_log};
-use crate::stdio::{Step, TICK_MS};
+use crate::stdio::{Step, Ticker};
 use crate::workspace::Layout;
 
 /// Runs a command in a new sandbox. Once a process: the run takes over stdin and stdout.
@@ -201,7 +200,7 @@ impl Supervisor<'_, '_> {
     /// Returns once the run is to end. Nothing here may wait for a terminal, a pipe or a log.
     fn watch(&mut self) -> Result<u8, Failure> {
         let journal = self.voice().journal;
-        let mut ticked = Instant::now();
+        let mut ticker = Ticker::start();
         loop {
             let own = [self.network.netd.channel.as_fd()];
             let own = own.into_iter().chain(self.backend.descriptors());
@@ -209,11 +208,9 @@ impl Supervisor<'_, '_> {
             let mut watched = Vec::from_iter(own.map(|fd| PollFd::new(fd, PollFlags::POLLIN)));
             let first_of_command = watched.len();
             watched.extend(self.command.iter().flat_map(|it| it.job.watched()));
-            retry(|| poll(&mut watched, TICK_MS))
-                .context("waiting for the command")
-                .map_err(Failure::other)?;
-            let ready = Vec::from_iter(watched.iter().map(|fd| fd.any().unwrap_or(true)));
-            let is_due = ticked.elapsed() >= Duration::from_millis(TICK_MS.into());
+            // With no command of its own, fence has a container to look after.
+            let may_rest = (self.command.as_ref()).map_or(Duration::ZERO, Command::may_rest);
+            let (ready, is_due) = ticker.wait(&mut watched, may_rest)?;
 
             if is_due || ready[0] {
                 journal.hold(
@@ -244,7 +241,6 @@ impl Supervisor<'_, '_> {
                 _ => {}
             }
             if is_due {
-                ticked = Instant::now();
                 let network = &mut self.network;
                 if let Some(files) = network.resolver.as_mut().and_then(|it| it.changed()) {
                     network.netd.requests.send(Request::Resolver(files));

@@ -2,6 +2,7 @@
 
 use std::collections::HashMap;
 use std::ffi::OsString;
+use std::os::fd::{AsFd, BorrowedFd};
 use std::path::Path;
 
 use nix::errno::Errno;
@@ -74,5 +75,12 @@ impl<T: Clone> Arrivals<T> {
             }
         }
         (arrivals, lost)
+    }
+}
+
+/// It is readable when there is something to take.
+impl<T> AsFd for Arrivals<T> {
+    fn as_fd(&self) -> BorrowedFd<'_> {
+        self.inotify.as_fd()
     }
 }

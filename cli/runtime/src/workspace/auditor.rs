@@ -7,12 +7,16 @@
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::ffi::OsStr;
 use std::fs;
+use std::io::PipeReader;
+use std::os::fd::{AsFd, BorrowedFd};
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
-use std::sync::mpsc::{Receiver, SyncSender};
+use std::sync::mpsc::SyncSender;
 use std::time::{Duration, Instant, SystemTime};
 
 use fence_config::paths::{Route, shown};
+use fence_protocol::channel::retry;
+use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
 
 use super::arrivals::Arrivals;
 use super::audit::{ANY_ENTRY, Audit, Finding, Subject};
@@ -20,7 +24,8 @@ use super::{Layout, autorun};
 use crate::sys::stamp::{self, Stamp};
 
 /// Leaves the processor to the command.
-const TIME_PER_TICK: Duration = Duration::from_millis(50);
+const TIME_PER_TURN: Duration = Duration::from_millis(50);
+const BETWEEN_TURNS_MS: u16 = 200;
 /// Watches come out of a budget that the user's editor needs too. Deeper directories wait for the exit.
 const MAX_WALK_WATCHES: usize = 8192;
 /// With those on the directories that audits read.
@@ -42,7 +47,7 @@ pub struct Auditor {
     readers: BTreeMap<PathBuf, BTreeSet<Subject>>,
     reads: usize,
     unlisted: VecDeque<PathBuf>,
-    /// Made at the first tick: closing one takes the kernel longer than a short run lasts.
+    /// Made at the first turn: closing one takes the kernel longer than a short run lasts.
     arrivals: Option<Arrivals<PathBuf>>,
     /// Whether a directory went unwatched, or an event was lost.
     must_walk_again: bool,
@@ -73,15 +78,23 @@ impl Auditor {
         auditor
     }
 
-    /// Works at each tick, and to the end once `ticks` is closed. A warning may be sent twice.
-    pub fn run(mut self, ticks: Receiver<()>, warnings: SyncSender<String>) {
-        for () in ticks {
+    /// Works in turns while there is work, and to the end once `running` is closed. A warning may
+    /// be sent twice.
+    pub fn run(mut self, running: PipeReader, warnings: SyncSender<String>) {
+        while !is_ready(&[running.as_fd()], BETWEEN_TURNS_MS.into()) {
             if self.arrivals.is_none() {
                 self.arrivals = Arrivals::new().ok();
             }
             self.take_events();
             let start = Instant::now();
-            while start.elapsed() < TIME_PER_TICK && self.step(&warnings, true) {}
+            while start.elapsed() < TIME_PER_TURN && self.step(&warnings, true) {}
+            if self.stale.is_empty() && self.unlisted.is_empty() {
+                let changes = self.arrivals.iter().map(AsFd::as_fd);
+                is_ready(
+                    &Vec::from_iter(changes.chain([running.as_fd()])),
+                    PollTimeout::NONE,
+                );
+            }
         }
         self.take_events();
         if std::mem::take(&mut self.must_walk_again) {
@@ -249,6 +262,11 @@ impl Auditor {
         };
         Some(audit.findings.iter().filter(is_old).cloned().collect())
     }
+}
+
+fn is_ready(any_of: &[BorrowedFd<'_>], within: PollTimeout) -> bool {
+    let mut watched = Vec::from_iter(any_of.iter().map(|&it| PollFd::new(it, PollFlags::POLLIN)));
+    retry(|| poll(&mut watched, within)).is_ok_and(|count| count > 0)
 }
 
 /// Each link on the way to a file, and the file.

@@ -1,6 +1,7 @@
 //! Watches, while the command runs, for what a mount cannot prevent.
 
 use std::collections::BTreeSet;
+use std::io::{self, PipeWriter};
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::sync::mpsc::{Receiver, RecvTimeoutError, SyncSender, sync_channel};
@@ -15,6 +16,7 @@ use super::auditor::Auditor;
 use super::redact::Redaction;
 use super::ssh_agent::Relay;
 use super::{Layout, untrusted};
+use crate::sys::signals::spawn_with_signals_blocked;
 use crate::sys::stamp::Stamp;
 
 /// While the command runs, and again at its exit.
@@ -32,9 +34,10 @@ pub struct Watch {
     movable: Vec<(PathBuf, Option<(u64, u64)>)>,
     /// Links on the way to fence's own directories that the sandbox can change, and their targets.
     links: Vec<paths::Link>,
-    /// Until its thread starts, with its ends of the two channels.
-    auditor: Option<(Auditor, Receiver<()>, SyncSender<String>)>,
-    ticks: Option<SyncSender<()>>,
+    /// Until its thread starts, with its end of `audited`.
+    auditor: Option<(Auditor, SyncSender<String>)>,
+    /// Closing it has the auditor make its last round.
+    running: Option<PipeWriter>,
     audited: Receiver<String>,
     said: BTreeSet<String>,
 }
@@ -63,21 +66,26 @@ impl Watch {
             .flat_map(|dir| Route::to(&dir).ok())
             .flat_map(|it| it.links);
         let auditor = Auditor::new(layout, workspace.map(PathBuf::as_path), &dirs);
-        let ((ticks, ticked), (warnings, audited)) = (sync_channel(1), sync_channel(MAX_QUEUED));
+        let (warnings, audited) = sync_channel(MAX_QUEUED);
         Self {
             redaction: layout.redaction.take(),
             relay: layout.relay.take(),
             policies: policies.map(PolicyFile::new).collect(),
             movable: (layout.movable.iter().map(|it| (it.clone(), identity(it)))).collect(),
             links: links.filter(|link| layout.can_write(&link.at)).collect(),
-            auditor: Some((auditor, ticked, warnings)),
-            ticks: Some(ticks),
+            auditor: Some((auditor, warnings)),
+            running: None,
             audited,
             said: BTreeSet::new(),
         }
     }
 
-    /// Called four times a second, and once after the sandbox has ended. Returns
+    /// If so, it must be checked four times a second even while nothing else happens.
+    pub fn may_stop_the_run(&self) -> bool {
+        self.redaction.is_some() || !self.movable.is_empty()
+    }
+
+    /// Called at each tick, and once after the sandbox has ended. Returns
     /// lines for the user; an error stops the run. Only that last call waits for anything.
     pub fn check(&mut self, ended: bool) -> Result<Vec<String>, Failure> {
         let mut reports = Vec::new();
@@ -99,9 +107,10 @@ impl Watch {
         if let Some(relay) = self.relay.take().filter(|_| !ended) {
             relay.start()?;
         }
-        if let Some((auditor, ticks, warnings)) = self.auditor.take() {
-            let started = crate::sys::signals::spawn_with_signals_blocked(move || {
-                auditor.run(ticks, warnings)
+        if let Some((auditor, warnings)) = self.auditor.take() {
+            let started = io::pipe().and_then(|(running, writer)| {
+                self.running = Some(writer);
+                spawn_with_signals_blocked(move || auditor.run(running, warnings))
             });
             let failed =
                 started.context("the workspace is not checked for files that the host would run");
@@ -111,8 +120,6 @@ impl Watch {
         if ended {
             return Ok(self.last_reports(reports));
         }
-        // If it is still busy with an earlier tick, this one is not needed.
-        let _ = self.ticks.as_ref().map(|ticks| ticks.try_send(()));
         reports.extend(self.audited.try_iter().take(MAX_QUEUED));
         reports.retain(|line| self.said.len() < MAX_REPORTS && self.said.insert(line.clone()));
         Ok(reports)
@@ -140,7 +147,7 @@ impl Watch {
 
     /// All that still holds is said again at the exit, where it cannot have scrolled away.
     fn last_reports(&mut self, mut reports: Vec<String>) -> Vec<String> {
-        self.ticks = None;
+        self.running = None;
         let deadline = Instant::now() + MAX_TIME_AT_EXIT;
         let limit = loop {
             let left = deadline.saturating_duration_since(Instant::now());

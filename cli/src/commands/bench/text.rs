@@ -27,7 +27,7 @@ pub fn report(report: &Report, peers: bool) -> String {
         );
     }
     if !peers && report.targets.iter().any(|it| it.met.is_none()) {
-        out += "\n--peers adds the ratios to dnsmasq, nft, the proxies and kernel forwarding.\n";
+        out += "\n--peers adds the ratios to other DNS servers, proxies and sandboxes.\n";
     }
     out
 }
@@ -36,8 +36,8 @@ fn section(report: &Report, &Measure { name, about, .. }: &Measure) -> String {
     let mut out = String::new();
     let series = report.series.iter().filter(|it| it.measure == name);
     for (index, it) in series.enumerate() {
-        if it.unit == Unit::Bytes {
-            out += &format!("  {:18}{:>12}\n", it.subject, messages::bytes(it.p50));
+        if matches!(it.unit, Unit::Bytes | Unit::PerMinute) {
+            out += &format!("  {:24}{:>12}\n", it.subject, shown(it.p50, it.unit));
             continue;
         }
         // The bad end of a rate is its low one.
@@ -99,14 +99,10 @@ fn target(target: &Target) -> [String; 5] {
     let what = match (target.subject, target.statistic) {
         (FENCE, "p50") => target.measure.to_owned(),
         (FENCE, statistic) => format!("{} {statistic}", target.measure),
-        (subject, _) => subject.to_owned(),
+        (subject, _) => subject.replace(FENCE, target.measure),
     };
     let sign = if target.at_least { '≥' } else { '≤' };
-    let times = if ["MiB", "ms more"].contains(&target.against) {
-        ""
-    } else {
-        "× "
-    };
+    let times = if target.is_multiple { "× " } else { "" };
     let wanted = format!("{sign} {} {times}{}", target.bound, target.against);
     let found = target.value.map_or("-".to_owned(), number);
     let met = match target.met {
@@ -122,6 +118,7 @@ fn shown(figure: u64, unit: Unit) -> String {
         Unit::Nanoseconds => [" ns", " µs", " ms", " s"].as_slice(),
         Unit::PerSecond => &["/s", "k/s", "M/s"],
         Unit::Megabits => &[" Mbit/s", " Gbit/s"],
+        Unit::PerMinute => return format!("{:.2}/s", figure as f64 / 60.0),
         Unit::Bytes => return messages::bytes(figure),
     };
     let step = (figure.max(1).ilog10() as usize / 3).min(steps.len() - 1);
@@ -134,6 +131,6 @@ fn shown(figure: u64, unit: Unit) -> String {
 
 /// To three significant digits.
 fn number(value: f64) -> String {
-    let decimals = (2.0 - value.abs().log10().floor()).clamp(0.0, 5.0) as usize;
+    let decimals = (2.0 - value.abs().max(0.001).log10().floor()).max(0.0) as usize;
     format!("{value:.decimals$}")
 }

@@ -1,7 +1,9 @@
 //! Shows a native sandbox its own cgroups, read-only, as an engine shows a container's. A JVM or Go
 //! program sizes itself by the limits that it finds there.
 
-use std::fs;
+use std::fs::{self, File};
+use std::io::Write;
+use std::os::fd::OwnedFd;
 use std::path::Path;
 
 use nix::mount::{MsFlags, mount};
@@ -12,6 +14,11 @@ const PLAIN: MsFlags = MsFlags::MS_NOSUID
     .union(MsFlags::MS_NODEV)
     .union(MsFlags::MS_NOEXEC);
 const SEALED: MsFlags = PLAIN.union(MsFlags::MS_RDONLY);
+
+/// Takes `tasks` files of cgroup v1, which move one thread. So init must not have a second yet.
+pub fn join(entrances: Vec<OwnedFd>) -> std::io::Result<()> {
+    (entrances.into_iter()).try_for_each(|tasks| File::from(tasks).write_all(b"0"))
+}
 
 /// Call it once init is in its last cgroups, which then become the roots.
 pub fn show() -> std::io::Result<()> {

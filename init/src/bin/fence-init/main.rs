@@ -73,9 +73,12 @@ fn run(cli: &Cli) -> Result<Ended, Failure> {
     let opener = Opener::new(channels.next().ok_or_else(out_of_order)?);
     match &spec.image {
         Some(setup) => image::adjust(setup, &spec)?,
-        None => match cli.recv().context("waiting for the limits")? {
-            // The limits hold all the same where they cannot be shown.
-            ToInit::Limited => _ = cgroups::show(),
+        None => match cli.recv_with().context("waiting for the limits")? {
+            (ToInit::Limited, entrances) => {
+                cgroups::join(entrances).context("joining the sandbox's cgroups")?;
+                // The limits hold all the same where they cannot be shown.
+                let _ = cgroups::show();
+            }
             _ => return Err(out_of_order()),
         },
     }

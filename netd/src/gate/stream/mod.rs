@@ -77,6 +77,13 @@ pub trait Route: Send + Sync {
     fn report_failure(&self, _cause: String) {}
 }
 
+/// What is left of a connection once nothing more in it is to be judged here.
+enum Rest {
+    Unread(Unread),
+    /// With the server.
+    Relay(Socket),
+}
+
 /// Serves a connection to a checked port, as TLS or HTTP by its first bytes.
 /// One for an inspected host is given back.
 pub async fn checked(
@@ -85,21 +92,29 @@ pub async fn checked(
     pipes: &Pipes,
 ) -> Option<(TcpStream, Unread)> {
     let client = Socket::new(client);
+    let server = match Box::pin(serve_within_memory(&client, route, pipes)).await? {
+        Rest::Unread(unread) => return Some((client.into_stream(), unread)),
+        Rest::Relay(server) => server,
+    };
+    relay::between(&client, &server, pipes).await;
+    None
+}
+
+async fn serve_within_memory(client: &Socket, route: &impl Route, pipes: &Pipes) -> Option<Rest> {
     let claim = pipes.memory.claim();
     let revoked = claim.revoked.clone();
-    let unread = tokio::select! {
+    tokio::select! {
         biased;
         () = revoked.notified() => {
             let reason = Reason::Limit("too many large hellos or HTTP heads are unfinished");
             Box::pin(route.refuse(None, Via::Tcp, reason)).await;
             None
         }
-        unread = serve(Reader::new(&client, pipes).claiming(claim), route) => unread,
-    };
-    unread.map(|unread| (client.into_stream(), unread))
+        rest = serve(Reader::new(client, pipes).claiming(claim), route) => rest,
+    }
 }
 
-async fn serve(mut reader: Reader<'_>, route: &impl Route) -> Option<Unread> {
+async fn serve(mut reader: Reader<'_>, route: &impl Route) -> Option<Rest> {
     let deadline = Instant::now() + HEAD_TIME;
     let late = Reason::Limit("the connection named no host within 30 s");
     let sniffed = timeout_at(deadline, sniff(&mut reader)).await;

@@ -4,6 +4,7 @@
 //! no memory here. It never outgrows a parser's limit by more than a few reads,
 //! since nothing is read until the parser asks for more.
 
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use tokio::time::timeout;
@@ -25,7 +26,6 @@ pub struct Reader<'a> {
     pub pipes: &'a Pipes,
     buffer: Vec<u8>,
     start: usize,
-    bulk: bool,
     /// For the sandbox's side, which may leave a head unfinished on purpose.
     claim: Option<Claim<'a>>,
 }
@@ -37,7 +37,6 @@ impl<'a> Reader<'a> {
             pipes,
             buffer: Vec::new(),
             start: 0,
-            bulk: false,
             claim: None,
         }
     }
@@ -95,7 +94,7 @@ impl<'a> Reader<'a> {
         self.resize(|buffer| buffer.reserve_exact(size));
         let read = self.socket.try_read(&mut self.buffer);
         if let Ok(Some(len)) = read {
-            self.bulk = len as u64 >= BULK.min(size as u64);
+            (self.socket.is_bulk).store(len as u64 >= BULK.min(size as u64), Relaxed);
         }
         // Frees the buffer if nothing came.
         self.consume(0);
@@ -130,19 +129,27 @@ impl<'a> Reader<'a> {
 
     /// Passes on the rest of the stream, and then its FIN.
     pub async fn forward_all(&mut self, to: &Socket) -> Result<(), Broken> {
-        self.forward(to, u64::MAX).await?;
-        to.send_fin()
+        let mut has_ended = false;
+        loop {
+            to.write_before(self.bytes(), has_ended).await?;
+            self.consume(self.bytes().len());
+            self.claim_buffer();
+            has_ended = self.socket.idle().await?;
+            if self.splice(to, u64::MAX).await? == 0 && self.try_fill()? == Some(0) {
+                return to.send_fin();
+            }
+        }
     }
 
     /// Moves one pipeful, or returns 0 if a plain read is the better next step.
     async fn splice(&mut self, to: &Socket, limit: u64) -> Result<u64, Broken> {
-        let worth_it = self.bulk && limit >= BULK;
+        let worth_it = self.socket.is_bulk.load(Relaxed) && limit >= BULK;
         let Some(mut pipe) = worth_it.then(|| self.pipes.take()).flatten() else {
             return Ok(0);
         };
         let len = self.socket.try_splice(&mut pipe, limit)? as u64;
         if len > 0 {
-            self.bulk = len >= BULK;
+            self.socket.is_bulk.store(len >= BULK, Relaxed);
             to.write_pipe(&mut pipe).await?;
         }
         Ok(len)

@@ -4,7 +4,10 @@
 //! direction towards its sender at once, while the direction from it first
 //! delivers what was sent before. Silence ends nothing.
 
+use std::future::poll_fn;
+use std::pin::{Pin, pin};
 use std::sync::Arc;
+use std::task::Poll;
 
 use tokio::net::TcpStream;
 
@@ -14,15 +17,60 @@ use super::{Pipes, Traffic};
 
 /// Relays a connection whose bytes are not read.
 pub async fn relay(client: TcpStream, server: TcpStream, traffic: Arc<Traffic>, pipes: &Pipes) {
-    let (client, server) = (Socket::new(client), Socket::counted(server, traffic));
-    let carry = |from, to| {
-        let work = async move { Reader::new(from, pipes).forward_all(to).await };
-        direction(from, to, work)
-    };
-    let (up, down) = tokio::join!(carry(&client, &server), carry(&server, &client));
-    if up.is_err() || down.is_err() {
-        Box::pin(abort(&client, &server)).await;
+    between(
+        &Socket::new(client),
+        &Socket::counted(server, traffic),
+        pipes,
+    )
+    .await
+}
+
+/// Most connections are idle most of the time, so the state of a transfer exists only during one.
+pub async fn between(client: &Socket, server: &Socket, pipes: &Pipes) {
+    loop {
+        poll_fn(|context| match client.poll_stirred(context) {
+            Poll::Pending => server.poll_stirred(context),
+            ready => ready,
+        })
+        .await;
+        if Box::pin(transfer(client, server, pipes)).await.is_some() {
+            return;
+        }
     }
+}
+
+async fn transfer(client: &Socket, server: &Socket, pipes: &Pipes) -> Option<()> {
+    let (mut from_client, mut from_server) =
+        (Reader::new(client, pipes), Reader::new(server, pipes));
+    // Pinned, since a future that is passed by value takes its room again at each step.
+    let (up, down) = (
+        pin!(from_client.forward_all(server)),
+        pin!(from_server.forward_all(client)),
+    );
+    let both = pin!(async {
+        tokio::join!(
+            direction(client, server, up),
+            direction(server, client, down)
+        )
+    });
+    let (up, down) = until_idle(client, server, both).await?;
+    if up.is_err() || down.is_err() {
+        Box::pin(abort(client, server)).await;
+    }
+    Some(())
+}
+
+/// Gives nothing if both sockets fall idle first. The work then holds no byte, and can be dropped.
+pub async fn until_idle<T>(
+    client: &Socket,
+    server: &Socket,
+    mut work: Pin<&mut impl Future<Output = T>>,
+) -> Option<T> {
+    poll_fn(|context| match work.as_mut().poll(context) {
+        Poll::Pending if client.is_idle() && server.is_idle() => Poll::Ready(None),
+        polled => polled.map(Some),
+    })
+    .await
 }
 
 /// Runs the work of one direction until it ends or a reset makes it pointless.

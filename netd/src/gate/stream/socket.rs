@@ -8,7 +8,9 @@
 use std::io;
 use std::net::Shutdown;
 use std::os::fd::AsRawFd;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::{Arc, OnceLock};
+use std::task::{Context, Poll};
 use std::time::Duration;
 
 use socket2::SockRef;
@@ -48,6 +50,19 @@ pub struct Socket {
     fault: OnceLock<Fault>,
     faulted: Notify,
     traffic: Arc<Traffic>,
+    /// Its last read was large, so more is likely to follow.
+    pub is_bulk: AtomicBool,
+    /// All that it has sent is passed on, and the rest needs no reading.
+    is_idle: AtomicBool,
+}
+
+/// Ends a socket's idleness, however the wait does.
+struct Idle<'a>(&'a AtomicBool);
+
+impl Drop for Idle<'_> {
+    fn drop(&mut self) {
+        self.0.store(false, Relaxed);
+    }
 }
 
 impl Socket {
@@ -58,13 +73,13 @@ impl Socket {
     pub fn counted(stream: TcpStream, traffic: Arc<Traffic>) -> Self {
         // Until a FIN has been passed on, any close is a cut: by a deny, at the exit, or by netd's death.
         reset_on_close(&stream);
-        // The sender has chosen its segments already; holding them again only adds delay.
-        let _ = stream.set_nodelay(true);
         Self {
             stream,
             fault: OnceLock::new(),
             faulted: Notify::new(),
             traffic,
+            is_bulk: AtomicBool::new(false),
+            is_idle: AtomicBool::new(false),
         }
     }
 
@@ -76,6 +91,25 @@ impl Socket {
     pub async fn readable(&self) -> Result<(), Broken> {
         coop::consume_budget().await;
         self.stream.readable().await.map_err(|e| self.failed(&e))
+    }
+
+    /// As `readable`, for a caller that holds nothing and has only to pass on what comes. Returns
+    /// whether the stream's end has come too.
+    pub async fn idle(&self) -> Result<bool, Broken> {
+        coop::consume_budget().await;
+        self.is_idle.store(true, Relaxed);
+        let _idle = Idle(&self.is_idle);
+        let ready = self.stream.ready(Interest::READABLE).await;
+        (ready.map(|it| it.is_read_closed())).map_err(|e| self.failed(&e))
+    }
+
+    pub fn is_idle(&self) -> bool {
+        self.is_idle.load(Relaxed) && !self.is_broken()
+    }
+
+    /// Ready for bytes, a FIN or a reset. Unlike a future, it takes no room while it waits.
+    pub fn poll_stirred(&self, context: &mut Context<'_>) -> Poll<()> {
+        self.stream.poll_read_ready(context).map(drop)
     }
 
     /// Appends to `buffer`. `None` if nothing is there yet, 0 only for a true FIN.
@@ -104,11 +138,17 @@ impl Socket {
         }
     }
 
-    pub async fn write_all(&self, mut bytes: &[u8]) -> Result<(), Broken> {
+    pub async fn write_all(&self, bytes: &[u8]) -> Result<(), Broken> {
+        self.write_before(bytes, false).await
+    }
+
+    /// If the `end` follows at once, the last bytes wait to share its packet.
+    pub async fn write_before(&self, mut bytes: &[u8], end: bool) -> Result<(), Broken> {
+        let flags = libc::MSG_NOSIGNAL | if end { libc::MSG_MORE } else { 0 };
         while !bytes.is_empty() {
             let send = |room: usize| {
                 let allowed = &bytes[..room.min(bytes.len())];
-                SockRef::from(&self.stream).send_with_flags(allowed, libc::MSG_NOSIGNAL)
+                SockRef::from(&self.stream).send_with_flags(allowed, flags)
             };
             bytes = &bytes[self.write_with(send).await?..];
         }
@@ -225,6 +265,8 @@ impl Socket {
 
     /// Waits, within reason, until the peer has all that was written.
     pub async fn flush(&self) {
+        // This sends what was waiting for a FIN.
+        let _ = self.stream.set_nodelay(true);
         let flushed = async {
             while !self.is_broken() && self.unacked() > 0 {
                 sleep(FLUSH_POLL).await;

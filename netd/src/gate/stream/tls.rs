@@ -10,26 +10,22 @@ use fence_core::verdict::{Reason, Via};
 use tokio::time::{Instant, timeout_at};
 
 use super::reader::Reader;
-use super::relay::{abort, direction};
+use super::relay::{abort, direction, until_idle};
 use super::socket::{Broken, Socket};
-use super::{Failure, HEAD_TIME, Route, Unread};
+use super::{Failure, HEAD_TIME, Rest, Route, Unread};
 
 const LATE: Reason = Reason::Limit("the TLS hello took longer than 30 s");
 
 /// A refusal of something that followed the first hello.
 struct Refused(Name, Reason);
 
-pub async fn serve(
-    mut client: Reader<'_>,
-    route: &impl Route,
-    deadline: Instant,
-) -> Option<Unread> {
+pub async fn serve(mut client: Reader<'_>, route: &impl Route, deadline: Instant) -> Option<Rest> {
     let mut records = ClientRecords::default();
     let hello = timeout_at(deadline, first_hello(&mut client, &mut records)).await;
     let opened = match hello.unwrap_or(Err(LATE)) {
         Ok((name, _)) if route.inspects(&name) => {
             let bytes = client.bytes().to_vec();
-            return Some(Unread { name, bytes });
+            return Some(Rest::Unread(Unread { name, bytes }));
         }
         Ok((name, len)) => Box::pin(route.open(&name, Via::Tls))
             .await
@@ -63,21 +59,25 @@ pub async fn serve(
         ));
         let down = pin!(downward(Reader::new(&server, pipes), socket, &settled));
         // Only a refusal cuts the other direction short; a reset is left to `direction`.
-        tokio::try_join!(
-            async {
-                match direction(socket, &server, up).await {
-                    Ok(Some(refused)) => Err(refused),
-                    ended => Ok(ended.is_ok()),
-                }
-            },
-            async { Ok(direction(&server, socket, down).await.is_ok()) },
-        )
+        let both = pin!(async {
+            tokio::try_join!(
+                async {
+                    match direction(socket, &server, up).await {
+                        Ok(Some(refused)) => Err(refused),
+                        ended => Ok(ended.is_ok()),
+                    }
+                },
+                async { Ok(direction(&server, socket, down).await.is_ok()) },
+            )
+        });
+        until_idle(socket, &server, both).await
     };
 
     match ended {
-        Ok((true, true)) => {}
-        Ok(_) => Box::pin(abort(socket, &server)).await,
-        Err(Refused(name, reason)) => {
+        None => return Some(Rest::Relay(server)),
+        Some(Ok((true, true))) => {}
+        Some(Ok(_)) => Box::pin(abort(socket, &server)).await,
+        Some(Err(Refused(name, reason))) => {
             Box::pin(route.refuse(Some(&name), Via::Tls, reason)).await;
             server.abort().await;
             drop(server);

@@ -40,11 +40,17 @@ impl Traffic {
     pub fn add_sent(&self, len: usize) -> u64 {
         // Even an empty datagram tells its receiver something.
         (self.allowance.iter()).for_each(|it| it.spend(len.max(1)));
-        self.sent.fetch_add(len as u64, Relaxed)
+        self.count(&self.sent, len)
     }
 
     pub fn add_received(&self, len: usize) {
-        self.received.fetch_add(len as u64, Relaxed);
+        self.count(&self.received, len);
+    }
+
+    fn count(&self, total: &AtomicU64, len: usize) -> u64 {
+        // The run's totals take these bytes at the next tick.
+        (self.allowance.iter()).for_each(|it| it.state.events.activity.notify_one());
+        total.fetch_add(len as u64, Relaxed)
     }
 
     /// Sent to the peer, and received from it.

@@ -10,7 +10,7 @@ mod tools;
 mod view;
 
 use std::io::{self, Write};
-use std::os::fd::AsRawFd;
+use std::os::fd::{AsFd, AsRawFd};
 
 use fence_config::failure::Failure;
 use fence_config::paths::shown;
@@ -70,13 +70,17 @@ impl Backend for Native<'_> {
         Ok(Some(started))
     }
 
-    /// Returns once every limit holds. init then shows the sandbox its cgroups.
+    /// init then joins the cgroups that it is not in yet, and shows them to the sandbox.
     fn before_confinement(&mut self, init: &Init) -> Result<(), Failure> {
         let process = self.process.as_mut().expect("the sandbox has started");
         let no_thread = || Failure::not_enforced("cannot start a thread to set the limits");
-        process.limits = Some(process.pending.take().ok_or_else(no_thread)?.finish()?);
-        // If this fails, init has ended, and its reason is waiting to be read.
-        let _ = init.send(&ToInit::Limited);
+        let limits = process.pending.take().ok_or_else(no_thread)?.finish()?;
+        let entrances = process.limits.insert(limits).take_entrances();
+        let entrances = Vec::from_iter(entrances.iter().map(AsFd::as_fd));
+        // If init has ended, its reason is waiting to be read.
+        if init.send_with(&ToInit::Limited, &entrances).is_err() && !init.is_closed() {
+            return Err(Failure::not_enforced("cannot pass the sandbox its cgroups"));
+        }
         Ok(())
     }
 

@@ -27,6 +27,7 @@ fn pair() -> (net::TcpStream, net::TcpStream) {
 
 fn adopt(stream: net::TcpStream) -> TcpStream {
     stream.set_nonblocking(true).unwrap();
+    stream.set_nodelay(true).unwrap();
     TcpStream::from_std(stream).unwrap()
 }
 

@@ -1,6 +1,7 @@
 //! Starts the namespace helper, and gives it its one request.
 
 mod serve;
+mod steering;
 
 use std::fs::File;
 use std::io;

@@ -9,9 +9,9 @@ use std::sync::{Arc, Mutex};
 
 use fence_config::failure::Failure;
 use fence_core::ruleset::{CAPTURE_MARK, GATE_PORT, LOG_GROUP};
+use fence_init::capabilities;
 use fence_init::nfnetlink::Rejected;
 use fence_init::sockets::{self, Sockets};
-use fence_init::{capabilities, steering};
 use fence_netd::{SocketWanted, Table};
 use fence_protocol::channel::{Channel, retry};
 use fence_protocol::handover::{FromNetd, SetEdit, ToNetd};
@@ -20,6 +20,7 @@ use nix::errno::Errno;
 use nix::poll::{PollFd, PollFlags, poll};
 use nix::sched::{CloneFlags, setns};
 
+use super::steering;
 use super::{Report, Request};
 use crate::backend::NETWORK;
 use crate::sys::worker::lock;
