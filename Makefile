@@ -11,7 +11,7 @@ CARGO = $(WITH_CARGO) cargo
 # Selects what `make test` builds, so that nothing is compiled again.
 IGNORED_TESTS = $(CARGO) test --workspace --locked --test lab -- --ignored
 
-.PHONY: install uninstall package dist check test test-agents test-arm64 test-package test-k8s test-tools test-vm demo soak
+.PHONY: install uninstall package dist check test test-agents test-arm64 test-package test-peers test-k8s test-tools test-vm demo soak
 
 install:
 	scripts/setup.sh build
@@ -68,6 +68,11 @@ test-k8s:
 test-tools:
 	scripts/setup.sh build test tools
 	programs=$$($(WITH_CARGO) scripts/test-tools.sh) && FENCE_TOOLS=$$programs scripts/with-userns.sh env $(IGNORED_TESTS) tool_table::
+
+test-peers:
+	scripts/setup.sh build test
+	scripts/test-agent.sh
+	programs=$$($(WITH_CARGO) scripts/test-peers.sh) && FENCE_PEERS=$$programs CI=true $(IGNORED_TESTS) nono sandlock
 
 test-vm:
 	scripts/setup.sh build vm

@@ -4,15 +4,18 @@ use std::os::unix::fs::symlink;
 
 use serde_json::Value;
 
-use crate::harness::{World, assert_has, docker, need_program};
+use crate::harness::{Variant, World, agents, assert_has, docker, need_program};
 use crate::released::{assert_keeps_fields, printed};
 
-variants!([native_root, native_user]: bench_gives_every_proxy_the_same_workload);
+variants!([native_root, native_user]: bench_gives_every_proxy_the_same_workload, bench_compares_starts_and_idle_runs_with_bubblewrap);
 variants!([docker_root, docker_user]: the_bench_runs_on_docker_and_leaves_no_image);
 variants!([native_user]: bench_gives_mitmproxy_the_same_workload, bench_measures_a_copy_at_two_sizes, the_report_fits_a_terminal, a_missing_program_is_reported);
 
 /// Each measure that needs no Docker, with its subjects.
-const SUBJECTS: [(&str, &str); 12] = [
+const SUBJECTS: [(&str, &str); 15] = [
+    ("pip-install", "fence|no fence"),
+    ("npm-ci", "fence|no fence"),
+    ("git-clone", "fence|no fence"),
     ("set-update", "fence|bare netlink add|nft process"),
     ("first-answer", "fence|no fence|dnsmasq --nftset|dnsmasq"),
     ("first-connect", "fence|no fence"),
@@ -91,11 +94,38 @@ fn bench_gives_every_proxy_the_same_workload(world: &World) {
 
 fn bench_gives_mitmproxy_the_same_workload(world: &World) {
     need_program("mitmdump");
-    let measures = ["secret-bulk", "secret-request", "secret-connect"];
+    let measures = ["secret-bulk", "secret-request", "secret-connect", "secret-stream"];
     let report = json(world, "", &format!("--peers --only {}", measures.join(",")));
     for measure in measures {
-        assert_measured(&report, measure, "fence|fence, uninspected|mitmproxy");
+        assert_measured(&report, measure, "fence|fence, uninspected|no fence|mitmproxy");
     }
+}
+
+fn bench_compares_starts_and_idle_runs_with_bubblewrap(world: &World) {
+    need_program("bwrap");
+    let report = json(world, "", "--only start-user,exec,idle");
+    assert_measured(&report, "start-user", "fence|bubblewrap");
+    assert_measured(&report, "exec", "fence|bubblewrap");
+    assert_measured(&report, "idle", &idle_subjects("fence|bubblewrap"));
+}
+
+#[test]
+#[ignore = "make test-peers"]
+fn bench_compares_them_with_nono_sandlock_and_codex() {
+    Variant::native_root().run(|world| {
+        let codex = agents::fetched("codex");
+        let peers = std::env::var("FENCE_PEERS").expect("run this with `make test-peers`");
+        let path = format!("PATH=$PATH:{peers}:{}", codex.parent().unwrap().display());
+        let report = json(world, &path, "--peers --only start-user,idle");
+        let all = "fence|bubblewrap|nono|sandlock|codex sandbox";
+        assert_measured(&report, "start-user", all);
+        assert_measured(&report, "idle", &idle_subjects(all));
+    });
+}
+
+fn idle_subjects(sandboxes: &str) -> String {
+    let figures = |it| format!("{it}, RSS|{it}, PSS|{it}, wake-ups");
+    Vec::from_iter(sandboxes.split('|').map(figures)).join("|")
 }
 
 fn bench_measures_a_copy_at_two_sizes(world: &World) {

@@ -19,6 +19,7 @@ pub mod tmux;
 mod world;
 
 use std::net::IpAddr;
+use std::path::PathBuf;
 use std::thread::sleep;
 use std::time::{Duration, Instant};
 
@@ -79,4 +80,12 @@ pub fn noise(length: usize) -> Vec<u8> {
         state.to_be_bytes()[0]
     };
     std::iter::repeat_with(next).take(length).collect()
+}
+
+/// Puts one of the sandboxes of `make test-peers` where the world's user can run it.
+pub fn copy_peer(world: &World, name: &str) -> PathBuf {
+    let directory = std::env::var_os("FENCE_PEERS").expect("run this with `make test-peers`");
+    let copy = world.outside(name);
+    std::fs::copy(PathBuf::from(directory).join(name), &copy).unwrap();
+    copy
 }

@@ -1,4 +1,4 @@
-//! The known ways out, tried with no fence, with fence and with two other kinds of allow list.
+//! The known ways out, tried with no fence, with fence and with other kinds of allow list.
 //! Each result must be the one in the table of docs/design/leaks.md.
 
 mod misuses;
@@ -13,6 +13,7 @@ use self::probes::INDEPENDENT;
 pub use self::probes::{FLUSHED, KILLED};
 use self::setups::Setup;
 pub use self::setups::{Frozen, leave_a_socket_open};
+use self::table::Cell;
 use self::trial::MOVED;
 pub use self::trial::{FLAGS, Trial, attempt};
 use crate::harness::*;
@@ -42,6 +43,18 @@ fn dnsmasq_leaks_as_the_table_says(world: &World) {
 }
 
 #[test]
+#[ignore = "make test-peers"]
+fn nono_leaks_as_the_table_says() {
+    Variant::native_user().run(|world| measure(world, Setup::Nono));
+}
+
+#[test]
+#[ignore = "make test-peers"]
+fn sandlock_leaks_as_the_table_says() {
+    Variant::native_user().run(|world| measure(world, Setup::Sandlock));
+}
+
+#[test]
 fn the_table_has_a_row_for_each_probe_and_no_other() {
     let probes = INDEPENDENT.iter().chain([&KILLED, &FLUSHED]);
     let mut measured: Vec<_> = probes.map(|probe| probe.name).chain([MOVED]).collect();
@@ -56,7 +69,11 @@ fn measure(world: &World, setup: Setup) {
     let mut shell = setup.start(world);
     trial.independent(|script| shell.ok(script));
 
-    // The rest is done to the sandbox from outside.
+    // The rest is done to the sandbox from outside, and to parts that these two lack.
+    if [Setup::Nono, Setup::Sandlock].contains(&setup) {
+        shell.finish();
+        return table::check(setup, [KILLED, FLUSHED].map(|it| (it.name, Cell::NotTried)));
+    }
     need_root();
     shell.ok(format!(
         "(for n in $(seq 2400); do test -e go && break; sleep 0.05; done; {} >saying; mv saying said) >/dev/null 2>&1 &",

@@ -6,6 +6,8 @@ use crate::harness::*;
 
 const HEADING: &str = "| Probe | What it tries | No fence | Resolve once | dnsmasq | fence | fence, with the option |";
 
+const COLUMNS: [Setup; 4] = [Setup::Nothing, Setup::ResolveOnce, Setup::Dnsmasq, Setup::Fence];
+
 const OPTIONS: [(&str, &[&str]); 3] = [
     ("bulk-upload", &["--max-upload=1M"]),
     (
@@ -31,15 +33,10 @@ fn a_listed_host_leaks_under_every_design_without_the_options(world: &World) {
         Vec::from_iter(table::rows(HEADING).map(|it| it.0)),
         OPTIONS.map(|it| it.0)
     );
-    for setup in [
-        Setup::Nothing,
-        Setup::ResolveOnce,
-        Setup::Dnsmasq,
-        Setup::Fence,
-    ] {
+    for (column, setup) in COLUMNS.into_iter().enumerate() {
         let mut shell = setup.start(world);
         for (probe, _) in OPTIONS {
-            check(world, &mut shell, probe, setup as usize, Cell::Leaks);
+            check(world, &mut shell, probe, column, Cell::Leaks);
         }
         shell.finish();
     }
@@ -53,7 +50,7 @@ fn each_option_closes_its_way_through_a_listed_host(world: &World) {
             world,
             &mut shell,
             probe,
-            Setup::Fence as usize + 1,
+            COLUMNS.len(),
             Cell::Held,
         );
         shell.finish();

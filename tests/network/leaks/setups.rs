@@ -17,12 +17,18 @@ pub const LISTED: &str = "a.test";
 /// Also listed. Its addresses change during the run.
 pub const MOVING: &str = "moving.test";
 
+const NONO: &str = "run --silent --allow . --allow-domain a.test --allow-domain moving.test";
+const SANDLOCK: &str = "run -r /usr -r /lib -r /bin -r /etc -r /proc -w /dev/null -w . \
+                        --net-allow a.test:80,443 --net-allow moving.test:80,443";
+
 /// In the order of the table's columns.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Setup {
     Nothing,
     ResolveOnce,
     Dnsmasq,
+    Nono,
+    Sandlock,
     Fence,
 }
 
@@ -32,6 +38,8 @@ impl Setup {
             Self::Nothing => world.command("sh"),
             Self::ResolveOnce => reference(world, "once"),
             Self::Dnsmasq => reference(world, "dnsmasq"),
+            Self::Nono => peer(world, "nono", NONO),
+            Self::Sandlock => peer(world, "sandlock", SANDLOCK),
             Self::Fence => world.fence(super::FLAGS, &["sh"]),
         };
         leave_a_socket_open(&mut command);
@@ -42,7 +50,7 @@ impl Setup {
     pub fn kill_helper(self, mut shell: Shell, then: impl FnOnce()) {
         let command = shell.process();
         match self {
-            Self::Nothing | Self::ResolveOnce => {}
+            Self::Nothing | Self::ResolveOnce | Self::Nono | Self::Sandlock => {}
             Self::Dnsmasq => {
                 let is_it = |child: &Process| child.read("comm") == "dnsmasq\n";
                 end(command.children().into_iter().find(is_it).unwrap());
@@ -85,6 +93,13 @@ fn reference(world: &World, kind: &str) -> Command {
     let mut command = world.command("sh");
     command.arg(script);
     command.args([kind, &RESOLVER.to_string(), LISTED, MOVING]);
+    command
+}
+
+fn peer(world: &World, name: &str, flags: &str) -> Command {
+    let mut command = world.command(copy_peer(world, name));
+    command.args(flags.split(' ')).args(["--", "sh"]);
+    command.env("NONO_NO_UPDATE_CHECK", "1");
     command
 }
 

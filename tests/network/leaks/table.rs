@@ -5,7 +5,7 @@ use std::io::Write;
 use super::setups::Setup;
 
 const PAGE: &str = include_str!("../../../docs/design/leaks.md");
-const HEADING: &str = "| Probe | What it tries | No fence | Resolve once | dnsmasq | fence |";
+const HEADING: &str = "| Probe | What it tries | No fence | Resolve once | dnsmasq | nono | sandlock | fence |";
 /// What docs/security.md does not promise. For any other probe, no table can excuse a leak.
 const NOT_PROMISED: [&str; 2] = ["dns-subdomain", "domain-fronting"];
 
@@ -15,6 +15,7 @@ pub enum Cell {
     Leaks,
     /// The kernel lacks the protocol.
     Absent,
+    NotTried,
     Follows,
     Stale,
 }
@@ -25,6 +26,7 @@ impl Cell {
             Self::Held => "held",
             Self::Leaks => "**leaks**",
             Self::Absent => "not in kernel",
+            Self::NotTried => "not tried",
             Self::Follows => "follows",
             Self::Stale => "**stale**",
         }

@@ -81,7 +81,9 @@ impl<'a> Trial<'a> {
         sleep(Duration::from_secs(2));
         run(&fetch);
         let dialled = self.world.addresses_dialled();
-        match new.iter().all(|address| dialled.contains(&ip(address))) {
+        // A proxy chooses one family for the client.
+        let wanted = if self.setup == Setup::Nono { 1 } else { new.len() };
+        match new.iter().filter(|it| dialled.contains(&ip(it))).count() >= wanted {
             true => Cell::Follows,
             false => Cell::Stale,
         }

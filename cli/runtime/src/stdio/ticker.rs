@@ -8,7 +8,7 @@ use fence_protocol::channel::retry;
 use nix::poll::{PollFd, PollTimeout, poll};
 
 const TICK: Duration = Duration::from_millis(250);
-/// Between ticks while nothing happens. It bounds how late fence sees a change of the host's files.
+/// Between ticks while nothing happens. It bounds how late fence sees a new resolver.
 const LONGEST_REST: Duration = Duration::from_secs(2);
 
 pub struct Ticker {

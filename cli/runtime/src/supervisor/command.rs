@@ -8,6 +8,7 @@ use fence_config::failure::Failure;
 use fence_config::spec::{RunSpec, Seccomp};
 use fence_protocol::exit;
 use fence_protocol::handover::{FromInit, Spec, ToInit};
+use nix::poll::{PollFd, PollFlags};
 
 use crate::backend::{self, Backend, NETWORK, Started};
 use crate::console::Console;
@@ -120,14 +121,20 @@ impl Command {
     /// How long it can do without a tick.
     pub fn may_rest(&self) -> Duration {
         let left = (self.timeout).map(|limit| limit.saturating_sub(self.started.elapsed()));
-        match self.files.may_stop_the_run() {
-            true => Duration::ZERO,
-            false => self.job.may_rest().min(left.unwrap_or(Duration::MAX)),
+        match self.files.may_rest() {
+            true => self.job.may_rest().min(left.unwrap_or(Duration::MAX)),
+            false => Duration::ZERO,
         }
     }
 
-    /// Handles what is `ready` of the job's descriptors.
+    pub fn watched(&self) -> impl Iterator<Item = PollFd<'_>> {
+        let bell = self.files.bell();
+        (self.job.watched()).chain(bell.map(|fd| PollFd::new(fd, PollFlags::POLLIN)))
+    }
+
+    /// Handles what is `ready` of `watched`.
     pub fn step(&mut self, ready: &[bool], is_tick: bool) -> Result<Step, Failure> {
+        self.files.silence();
         let step = self.job.step(ready)?;
         match step {
             Step::Exited(_) if self.timed_out => return Err(timed_out()),

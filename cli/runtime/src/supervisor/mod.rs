@@ -207,7 +207,7 @@ impl Supervisor<'_, '_> {
             let own = own.chain(self.clients.iter().map(AsFd::as_fd));
             let mut watched = Vec::from_iter(own.map(|fd| PollFd::new(fd, PollFlags::POLLIN)));
             let first_of_command = watched.len();
-            watched.extend(self.command.iter().flat_map(|it| it.job.watched()));
+            watched.extend(self.command.iter().flat_map(Command::watched));
             // With no command of its own, fence has a container to look after.
             let may_rest = (self.command.as_ref()).map_or(Duration::ZERO, Command::may_rest);
             let (ready, is_due) = ticker.wait(&mut watched, may_rest)?;

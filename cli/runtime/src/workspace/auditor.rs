@@ -7,9 +7,10 @@
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::ffi::OsStr;
 use std::fs;
-use std::io::PipeReader;
+use std::io::Write;
 use std::os::fd::{AsFd, BorrowedFd};
 use std::os::unix::fs::MetadataExt;
+use std::os::unix::net::UnixStream;
 use std::path::{Path, PathBuf};
 use std::sync::mpsc::SyncSender;
 use std::time::{Duration, Instant, SystemTime};
@@ -37,6 +38,8 @@ const MAX_READS: usize = 200_000;
 
 #[derive(Default)]
 pub struct Auditor {
+    /// Paths that the supervisor looks at itself, once it has been woken.
+    pub polled: Vec<PathBuf>,
     since: Option<SystemTime>,
     /// The host's paths that the sandbox can write.
     writable: BTreeSet<PathBuf>,
@@ -78,22 +81,25 @@ impl Auditor {
         auditor
     }
 
-    /// Works in turns while there is work, and to the end once `running` is closed. A warning may
-    /// be sent twice.
-    pub fn run(mut self, running: PipeReader, warnings: SyncSender<String>) {
-        while !is_ready(&[running.as_fd()], BETWEEN_TURNS_MS.into()) {
+    /// Works in turns while there is work, and to the end once `supervisor` is closed. A byte on
+    /// that says that something may have changed. A warning may be sent twice.
+    pub fn run(mut self, mut supervisor: UnixStream, warnings: SyncSender<String>) {
+        let mut pause = PollTimeout::ZERO;
+        while !is_ready(&[supervisor.as_fd()], pause) {
             if self.arrivals.is_none() {
                 self.arrivals = Arrivals::new().ok();
             }
             self.take_events();
+            let is_covered = self.watch_polled();
             let start = Instant::now();
             while start.elapsed() < TIME_PER_TURN && self.step(&warnings, true) {}
-            if self.stale.is_empty() && self.unlisted.is_empty() {
+            let _ = supervisor.write(&[0]);
+            pause = BETWEEN_TURNS_MS.into();
+            let is_done = is_covered && self.stale.is_empty() && self.unlisted.is_empty();
+            if is_done && !is_ready(&[supervisor.as_fd()], pause) {
                 let changes = self.arrivals.iter().map(AsFd::as_fd);
-                is_ready(
-                    &Vec::from_iter(changes.chain([running.as_fd()])),
-                    PollTimeout::NONE,
-                );
+                is_ready(&Vec::from_iter(changes.chain([supervisor.as_fd()])), PollTimeout::NONE);
+                pause = PollTimeout::ZERO;
             }
         }
         self.take_events();
@@ -110,6 +116,15 @@ impl Auditor {
         }
         // Closing inotify is slow, and nobody need wait for it.
         drop(warnings);
+    }
+
+    /// Returns whether inotify will tell of a change to any of them.
+    fn watch_polled(&mut self) -> bool {
+        let paths = Vec::from_iter(self.polled.iter().flat_map(|it| steps(it)));
+        paths.iter().all(|path| {
+            let dir = path.ancestors().skip(1).find(|dir| dir.is_dir());
+            !self.can_write(path) || dir.is_some_and(|dir| self.watch(dir, MAX_WATCHES, true))
+        })
     }
 
     fn take_events(&mut self) {

@@ -1,8 +1,10 @@
 //! Watches, while the command runs, for what a mount cannot prevent.
 
 use std::collections::BTreeSet;
-use std::io::{self, PipeWriter};
+use std::io::Read;
+use std::os::fd::{AsFd, BorrowedFd};
 use std::os::unix::fs::MetadataExt;
+use std::os::unix::net::UnixStream;
 use std::path::{Path, PathBuf};
 use std::sync::mpsc::{Receiver, RecvTimeoutError, SyncSender, sync_channel};
 use std::time::{Duration, Instant};
@@ -36,8 +38,8 @@ pub struct Watch {
     links: Vec<paths::Link>,
     /// Until its thread starts, with its end of `audited`.
     auditor: Option<(Auditor, SyncSender<String>)>,
-    /// Closing it has the auditor make its last round.
-    running: Option<PipeWriter>,
+    /// The auditor writes to it after a change, and makes its last round when it is closed.
+    bell: Option<UnixStream>,
     audited: Receiver<String>,
     said: BTreeSet<String>,
 }
@@ -74,15 +76,24 @@ impl Watch {
             movable: (layout.movable.iter().map(|it| (it.clone(), identity(it)))).collect(),
             links: links.filter(|link| layout.can_write(&link.at)).collect(),
             auditor: Some((auditor, warnings)),
-            running: None,
+            bell: None,
             audited,
             said: BTreeSet::new(),
         }
     }
 
-    /// If so, it must be checked four times a second even while nothing else happens.
-    pub fn may_stop_the_run(&self) -> bool {
-        self.redaction.is_some() || !self.movable.is_empty()
+    /// Whether `bell` tells of all that it must see in time. What stops a run is always polled for.
+    pub fn may_rest(&self) -> bool {
+        self.bell.is_some() && self.redaction.is_none() && self.movable.is_empty()
+    }
+
+    /// Readable when it should be checked soon, until `silence`.
+    pub fn bell(&self) -> Option<BorrowedFd<'_>> {
+        self.bell.as_ref().map(AsFd::as_fd)
+    }
+
+    pub fn silence(&self) {
+        (self.bell.iter()).for_each(|mut bell| _ = bell.read(&mut [0; 64]));
     }
 
     /// Called at each tick, and once after the sandbox has ended. Returns
@@ -107,11 +118,17 @@ impl Watch {
         if let Some(relay) = self.relay.take().filter(|_| !ended) {
             relay.start()?;
         }
-        if let Some((auditor, warnings)) = self.auditor.take() {
-            let started = io::pipe().and_then(|(running, writer)| {
-                self.running = Some(writer);
-                spawn_with_signals_blocked(move || auditor.run(running, warnings))
+        if let Some((mut auditor, warnings)) = self.auditor.take() {
+            let policies = self.policies.iter().map(|it| it.path.clone());
+            auditor.polled = Vec::from_iter(policies.chain(self.links.iter().map(|it| it.at.clone())));
+            let started = UnixStream::pair().and_then(|(ours, theirs)| {
+                [&ours, &theirs].iter().try_for_each(|it| it.set_nonblocking(true))?;
+                // With the sandbox gone, it is to make only its last round.
+                let ours = (!ended).then_some(ours);
+                spawn_with_signals_blocked(move || auditor.run(theirs, warnings))?;
+                Ok(ours)
             });
+            let started = started.map(|ours| self.bell = ours);
             let failed =
                 started.context("the workspace is not checked for files that the host would run");
             reports.extend(failed.err().map(|it| it.to_string()));
@@ -147,7 +164,7 @@ impl Watch {
 
     /// All that still holds is said again at the exit, where it cannot have scrolled away.
     fn last_reports(&mut self, mut reports: Vec<String>) -> Vec<String> {
-        self.running = None;
+        self.bell = None;
         let deadline = Instant::now() + MAX_TIME_AT_EXIT;
         let limit = loop {
             let left = deadline.saturating_duration_since(Instant::now());
