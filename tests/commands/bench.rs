@@ -94,10 +94,19 @@ fn bench_gives_every_proxy_the_same_workload(world: &World) {
 
 fn bench_gives_mitmproxy_the_same_workload(world: &World) {
     need_program("mitmdump");
-    let measures = ["secret-bulk", "secret-request", "secret-connect", "secret-stream"];
+    let measures = [
+        "secret-bulk",
+        "secret-request",
+        "secret-connect",
+        "secret-stream",
+    ];
     let report = json(world, "", &format!("--peers --only {}", measures.join(",")));
     for measure in measures {
-        assert_measured(&report, measure, "fence|fence, uninspected|no fence|mitmproxy");
+        assert_measured(
+            &report,
+            measure,
+            "fence|fence, uninspected|no fence|mitmproxy",
+        );
     }
 }
 

@@ -5,7 +5,8 @@ use std::collections::{BTreeSet, HashMap};
 use std::io;
 use std::net::IpAddr;
 use std::os::fd::OwnedFd;
-use std::sync::{Arc, Mutex, mpsc};
+use std::os::unix::net::UnixStream;
+use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
 use fence_core::name::Name;
@@ -14,7 +15,8 @@ use fence_core::text::printable;
 use fence_protocol::channel::Channel;
 use fence_protocol::process_lookup::{Finding, Flow, Process, ProcessLookup, Subject};
 use futures_util::future::join_all;
-use tokio::sync::oneshot;
+use tokio::io::Interest;
+use tokio::sync::{mpsc, oneshot};
 
 use super::rate::RateLimit;
 use crate::runtime::lock;
@@ -32,8 +34,10 @@ const REST: u32 = 10;
 const MAX_PORTS: usize = 100;
 const MAX_REMEMBERED: usize = 16_384;
 
+type Queued = (ProcessLookup, oneshot::Sender<Finding>);
+
 pub struct Processes {
-    queue: mpsc::SyncSender<(ProcessLookup, oneshot::Sender<Finding>)>,
+    queue: mpsc::Sender<Queued>,
     /// None when every program is to be named.
     allowed: Option<Mutex<RateLimit>>,
     refused: Mutex<RateLimit>,
@@ -56,23 +60,15 @@ pub fn program_name(process: Option<&Process>) -> Option<String> {
 }
 
 impl Processes {
-    /// Also returns init's end of the connection.
+    /// Call it in the runtime. Also returns init's end of the connection.
     pub fn start(name_every_program: bool) -> io::Result<(Self, OwnedFd)> {
-        let (init, theirs) = Channel::<ProcessLookup, Finding>::pair()?;
-        let (queue, lookups) =
-            mpsc::sync_channel::<(ProcessLookup, oneshot::Sender<Finding>)>(MAX_QUEUED);
+        let (ours, theirs) = UnixStream::pair()?;
+        ours.set_nonblocking(true)?;
+        let (init, theirs) = (Channel::new(ours.try_clone()?), theirs.into());
+        let (queue, lookups) = mpsc::channel(MAX_QUEUED);
         let rest_until = Arc::new(Mutex::new(Instant::now()));
-        let rest = rest_until.clone();
-        std::thread::Builder::new().spawn(move || {
-            for (lookup, reply) in lookups.iter().filter(|(_, reply)| !reply.is_closed()) {
-                let finding: io::Result<Finding> = init.send(&lookup).and_then(|()| init.recv());
-                let finding = finding.unwrap_or_default();
-                if finding.cost >= SLOW {
-                    *lock(&rest) = Instant::now() + finding.cost.min(TIMEOUT) * REST;
-                }
-                let _ = reply.send(finding);
-            }
-        })?;
+        let readiness = tokio::net::UnixStream::from_std(ours)?;
+        tokio::spawn(ask_in_turn(init, readiness, lookups, rest_until.clone()));
         let allowed = (!name_every_program).then(|| Mutex::new(RateLimit::new(ALLOWED_A_SECOND)));
         Ok((
             Self {
@@ -198,4 +194,26 @@ impl Processes {
     pub fn name_used_by(&self, process: &Process, addr: IpAddr) -> Option<Name> {
         lock(&self.memory).names.get(&(process.pid, addr)).cloned()
     }
+}
+
+/// One small message is under way at a time, so each is written and read whole. If init breaks that
+/// rule, programs go unnamed, and netd does not wait.
+async fn ask_in_turn(
+    init: Channel<ProcessLookup, Finding>,
+    readiness: tokio::net::UnixStream,
+    mut lookups: mpsc::Receiver<Queued>,
+    rest_until: Arc<Mutex<Instant>>,
+) -> io::Result<()> {
+    while let Some((lookup, reply)) = lookups.recv().await {
+        if reply.is_closed() {
+            continue;
+        }
+        init.send(&lookup)?;
+        let finding = readiness.async_io(Interest::READABLE, || init.recv()).await?;
+        if finding.cost >= SLOW {
+            *lock(&rest_until) = Instant::now() + finding.cost.min(TIMEOUT) * REST;
+        }
+        let _ = reply.send(finding);
+    }
+    Ok(())
 }

@@ -32,15 +32,17 @@ pub struct Connection<'a> {
 }
 
 struct Dialled {
-    dial: Dial,
-    via: Via,
-    program: Option<String>,
+    allowance: Arc<Allowance>,
     traffic: Arc<Traffic>,
 }
 
 impl Dialled {
+    fn dial(&self) -> &Dial {
+        &self.allowance.dial
+    }
+
     fn event(&self) -> Event {
-        connect_event(&self.dial, self.via, self.program.clone())
+        connect_event(self.dial(), self.allowance.via, self.allowance.program.clone())
     }
 }
 
@@ -135,7 +137,7 @@ impl Route for Connection<'_> {
     fn report_failure(&self, cause: String) {
         if let Some(dialled) = &*lock(&self.dialled) {
             let event = dialled.event().reason(Code::Unreachable).detail(cause);
-            (self.state.events).unreachable(&target_of(&dialled.dial), event);
+            (self.state.events).unreachable(&target_of(dialled.dial()), event);
         }
     }
 }
@@ -207,24 +209,20 @@ impl<'a> Connection<'a> {
             let refusal = Refusal::at(via, dial.name(), dial.target(), reason);
             return Err(self.report(refusal).await);
         }
-        let traffic = Arc::new(Traffic::paying(Allowance {
+        let allowance = Arc::new(Allowance {
             state: self.state.clone(),
-            dial: dial.clone(),
-            via,
-            flow: self.flow,
-            program: program.clone(),
-            cut: self.entry.cut.clone(),
-            payer: Mutex::default(),
-        }));
-        (self.entry).connected(&server, Some(dial.clone()), traffic.clone());
-        let dialled = Dialled {
             dial,
             via,
+            flow: self.flow,
             program,
-            traffic,
-        };
+            cut: self.entry.cut.clone(),
+            payer: Mutex::default(),
+        });
+        let traffic = Arc::new(Traffic::paying(allowance.clone()));
+        (self.entry).connected(&server, traffic.clone());
+        let dialled = Dialled { allowance, traffic };
         self.state.events.record(dialled.event());
-        self.state.opened(&dialled.dial);
+        self.state.opened(dialled.dial());
         *lock(&self.dialled) = Some(dialled);
         Ok(server)
     }
@@ -233,8 +231,8 @@ impl<'a> Connection<'a> {
     fn close(&self) {
         if let Some(dialled) = lock(&self.dialled).take() {
             self.entry.disconnected();
-            self.state.closed(&dialled.dial);
-            log_close(self.state, &dialled.dial, dialled.event(), &dialled.traffic);
+            self.state.closed(dialled.dial());
+            log_close(self.state, dialled.dial(), dialled.event(), &dialled.traffic);
         }
     }
 

@@ -66,7 +66,7 @@ impl Gate {
         let _ = SockRef::from(&listener).set_tcp_congestion(b"reno");
         // Accepted sockets inherit this. A client that left during a stalled upload sends no FIN.
         SockRef::from(&listener).set_tcp_keepalive(&TcpKeepalive::new().with_time(KEEPALIVE))?;
-        let gate = self.clone();
+        let gate = Arc::new(self.clone());
         accept_each(listener, move |client| {
             _ = tokio::spawn(gate.clone().handle(client))
         })
@@ -105,7 +105,7 @@ impl Gate {
         }
     }
 
-    async fn handle(self, client: TcpStream) {
+    async fn handle(self: Arc<Self>, client: TcpStream) {
         // The listener is transparent, so its own end is the address that the command chose.
         let (Ok(remote), Ok(local)) = (client.local_addr(), client.peer_addr()) else {
             return;
@@ -143,27 +143,11 @@ impl Gate {
 
     /// An idle connection costs the size of this future, so each step that is large and brief is boxed.
     async fn carry(&self, client: TcpStream, connection: &Connection<'_>) {
-        let opened = loop {
-            match self
-                .state
-                .judge(|judge| judge.admit(connection.flow.remote))
-            {
-                Ok(Admitted::Checked | Admitted::ReadForProxy) => break None,
-                Ok(Admitted::Opaque(dial)) => {
-                    break Some(Box::pin(connection.open_opaque(dial, &client)).await);
-                }
-                Ok(Admitted::Resolve(name)) => {
-                    break Some(Box::pin(connection.open(&name, Via::Tcp)).await);
-                }
-                Err(refusal) if Box::pin(self.state.hold(&refusal, connection.flow)).await => {}
-                Err(refusal) => break Some(Err(Box::pin(connection.report(refusal)).await)),
-            }
-        };
-        match opened {
+        match Box::pin(self.admit(&client, connection)).await {
             Some(Ok(server)) => {
                 stream::relay(client, server, connection.traffic(), &self.pipes).await
             }
-            Some(Err(_)) => stream::reset(client),
+            Some(Err(())) => stream::reset(client),
             None => {
                 let unread = stream::checked(client, connection, &self.pipes).await;
                 if let (Some((client, hello)), Some(inspector)) = (unread, &self.inspector) {
@@ -171,5 +155,21 @@ impl Gate {
                 }
             }
         }
+    }
+
+    /// Nothing, if the stream has to name its host first.
+    async fn admit(&self, client: &TcpStream, connection: &Connection<'_>) -> Option<Result<TcpStream, ()>> {
+        let flow = connection.flow;
+        let opened = loop {
+            match self.state.judge(|judge| judge.admit(flow.remote)) {
+                Ok(Admitted::Checked | Admitted::ReadForProxy) => return None,
+                Ok(Admitted::Opaque(dial)) => break Box::pin(connection.open_opaque(dial, client)).await,
+                Ok(Admitted::Resolve(name)) => break Box::pin(connection.open(&name, Via::Tcp)).await,
+                Err(refusal) if Box::pin(self.state.hold(&refusal, flow)).await => {}
+                Err(refusal) => break Err(Box::pin(connection.report(refusal)).await),
+            }
+        };
+        // The failure has been reported.
+        Some(opened.map_err(drop))
     }
 }

@@ -73,7 +73,7 @@ impl Gate {
             let _ = (client.set_nodelay(true), server.set_nodelay(true));
             // The host's end takes the server's part, so that a last reply outlives the command.
             let traffic = Arc::<Traffic>::default();
-            entry.connected(&client, None, traffic.clone());
+            entry.connected(&client, traffic.clone());
             stream::relay(server, client, traffic, &self.pipes).await;
         };
         tokio::select! {

@@ -42,8 +42,6 @@ struct Table {
 struct Server {
     /// A number, not a copy: a copy would keep the socket open past its relay's close.
     socket: RawFd,
-    /// None for a published port's client, which no rule let in.
-    dial: Option<Dial>,
     traffic: Arc<Traffic>,
 }
 
@@ -91,13 +89,13 @@ impl OpenConnections {
     /// Those that have a server which a rule let them reach.
     pub fn each_dialled(&self, mut visit: impl FnMut(&Dial, &Traffic)) {
         for server in lock(&self.0).open.values().flat_map(|(_, server)| server) {
-            (server.dial.iter()).for_each(|dial| visit(dial, &server.traffic));
+            (server.traffic.dial().iter()).for_each(|dial| visit(dial, &server.traffic));
         }
     }
 
     /// Returns how many there were, once they have ended.
     pub async fn cut(&self, is_due: impl Fn(&Dial) -> bool) -> usize {
-        self.cut_where(|server| server.and_then(|it| it.dial.as_ref()).is_some_and(&is_due))
+        self.cut_where(|server| server.and_then(|it| it.traffic.dial()).is_some_and(&is_due))
             .await
     }
 
@@ -155,15 +153,14 @@ impl OpenConnections {
 impl Server {
     /// A datagram leaves as it comes.
     fn has_sent_all(&self) -> bool {
-        self.dial.as_ref().is_some_and(|dial| dial.is_udp()) || tcp::has_sent_fin(self.socket)
+        self.traffic.dial().is_some_and(|dial| dial.is_udp()) || tcp::has_sent_fin(self.socket)
     }
 }
 
 impl Entry<'_> {
-    pub fn connected(&self, server: &impl AsRawFd, dial: Option<Dial>, traffic: Arc<Traffic>) {
+    pub fn connected(&self, server: &impl AsRawFd, traffic: Arc<Traffic>) {
         let server = Server {
             socket: server.as_raw_fd(),
-            dial,
             traffic,
         };
         self.set(Some(server));

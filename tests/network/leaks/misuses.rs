@@ -6,7 +6,12 @@ use crate::harness::*;
 
 const HEADING: &str = "| Probe | What it tries | No fence | Resolve once | dnsmasq | fence | fence, with the option |";
 
-const COLUMNS: [Setup; 4] = [Setup::Nothing, Setup::ResolveOnce, Setup::Dnsmasq, Setup::Fence];
+const COLUMNS: [Setup; 4] = [
+    Setup::Nothing,
+    Setup::ResolveOnce,
+    Setup::Dnsmasq,
+    Setup::Fence,
+];
 
 const OPTIONS: [(&str, &[&str]); 3] = [
     ("bulk-upload", &["--max-upload=1M"]),
@@ -46,13 +51,7 @@ fn each_option_closes_its_way_through_a_listed_host(world: &World) {
     for (probe, options) in OPTIONS {
         let mut command = world.fence(&format!("{} --ca-cert ca.pem", super::FLAGS), &[]);
         let mut shell = Shell::start(world, command.args(options).args(["--", "sh"]));
-        check(
-            world,
-            &mut shell,
-            probe,
-            COLUMNS.len(),
-            Cell::Held,
-        );
+        check(world, &mut shell, probe, COLUMNS.len(), Cell::Held);
         shell.finish();
     }
 }

@@ -5,7 +5,8 @@ use std::io::Write;
 use super::setups::Setup;
 
 const PAGE: &str = include_str!("../../../docs/design/leaks.md");
-const HEADING: &str = "| Probe | What it tries | No fence | Resolve once | dnsmasq | nono | sandlock | fence |";
+const HEADING: &str =
+    "| Probe | What it tries | No fence | Resolve once | dnsmasq | nono | sandlock | fence |";
 /// What docs/security.md does not promise. For any other probe, no table can excuse a leak.
 const NOT_PROMISED: [&str; 2] = ["dns-subdomain", "domain-fronting"];
 

@@ -82,7 +82,11 @@ impl<'a> Trial<'a> {
         run(&fetch);
         let dialled = self.world.addresses_dialled();
         // A proxy chooses one family for the client.
-        let wanted = if self.setup == Setup::Nono { 1 } else { new.len() };
+        let wanted = if self.setup == Setup::Nono {
+            1
+        } else {
+            new.len()
+        };
         match new.iter().filter(|it| dialled.contains(&ip(it))).count() >= wanted {
             true => Cell::Follows,
             false => Cell::Stale,

@@ -98,7 +98,10 @@ impl Auditor {
             let is_done = is_covered && self.stale.is_empty() && self.unlisted.is_empty();
             if is_done && !is_ready(&[supervisor.as_fd()], pause) {
                 let changes = self.arrivals.iter().map(AsFd::as_fd);
-                is_ready(&Vec::from_iter(changes.chain([supervisor.as_fd()])), PollTimeout::NONE);
+                is_ready(
+                    &Vec::from_iter(changes.chain([supervisor.as_fd()])),
+                    PollTimeout::NONE,
+                );
                 pause = PollTimeout::ZERO;
             }
         }

@@ -120,9 +120,12 @@ impl Watch {
         }
         if let Some((mut auditor, warnings)) = self.auditor.take() {
             let policies = self.policies.iter().map(|it| it.path.clone());
-            auditor.polled = Vec::from_iter(policies.chain(self.links.iter().map(|it| it.at.clone())));
+            auditor.polled =
+                Vec::from_iter(policies.chain(self.links.iter().map(|it| it.at.clone())));
             let started = UnixStream::pair().and_then(|(ours, theirs)| {
-                [&ours, &theirs].iter().try_for_each(|it| it.set_nonblocking(true))?;
+                [&ours, &theirs]
+                    .iter()
+                    .try_for_each(|it| it.set_nonblocking(true))?;
                 // With the sandbox gone, it is to make only its last round.
                 let ours = (!ended).then_some(ours);
                 spawn_with_signals_blocked(move || auditor.run(theirs, warnings))?;

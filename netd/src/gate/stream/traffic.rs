@@ -1,7 +1,9 @@
 //! The bytes that have passed a socket, and those that still may.
 
+use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
+use fence_core::judge::Dial;
 use tokio::task::JoinHandle;
 
 use crate::state::Allowance;
@@ -14,18 +16,23 @@ pub struct Traffic {
     /// How much of each is in the run's totals.
     counted: (AtomicU64, AtomicU64),
     /// Set for a server that a rule let the sandbox reach.
-    allowance: Option<Box<Allowance>>,
+    allowance: Option<Arc<Allowance>>,
 }
 
 /// Ends in whether an upload budget that was spent has been raised. If not, the connection is cut.
 pub type Appeal = JoinHandle<bool>;
 
 impl Traffic {
-    pub fn paying(allowance: Allowance) -> Self {
+    pub fn paying(allowance: impl Into<Arc<Allowance>>) -> Self {
         Self {
-            allowance: Some(Box::new(allowance)),
+            allowance: Some(allowance.into()),
             ..Self::default()
         }
+    }
+
+    /// Nothing for a published port's client, which no rule let in.
+    pub fn dial(&self) -> Option<&Dial> {
+        self.allowance.as_ref().map(|it| &it.dial)
     }
 
     /// How many bytes may be sent, if at least `least` may. No await may come between this and `add_sent`.

@@ -119,7 +119,7 @@ impl Gate {
             used: Mutex::new(Instant::now()),
             cut: entry.cut.clone(),
         };
-        entry.connected(&link.server, Some(dial.clone()), link.traffic.clone());
+        entry.connected(&link.server, link.traffic.clone());
         Some((Arc::new(link), dial, entry))
     }
 
