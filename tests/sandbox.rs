@@ -8,6 +8,7 @@ pub mod git;
 pub mod git_settings;
 pub mod hardening;
 pub mod host_executed_files;
+pub mod idle;
 pub mod images;
 pub mod isolation;
 pub mod large_workspaces;

@@ -88,7 +88,7 @@ fn assert_counts_the_echo(world: &World, report: &Value, open: u64) {
     assert_fields(row(report, "destinations", "a.test:7000"), wanted);
 }
 
-fn run_dir(world: &World) -> PathBuf {
+pub fn run_dir(world: &World) -> PathBuf {
     let mut runs = fs::read_dir(world.outside("state/fence/runs")).unwrap();
     runs.next().unwrap().unwrap().path()
 }

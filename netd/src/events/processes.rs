@@ -209,7 +209,9 @@ async fn ask_in_turn(
             continue;
         }
         init.send(&lookup)?;
-        let finding = readiness.async_io(Interest::READABLE, || init.recv()).await?;
+        let finding = readiness
+            .async_io(Interest::READABLE, || init.recv())
+            .await?;
         if finding.cost >= SLOW {
             *lock(&rest_until) = Instant::now() + finding.cost.min(TIMEOUT) * REST;
         }

@@ -42,7 +42,11 @@ impl Dialled {
     }
 
     fn event(&self) -> Event {
-        connect_event(self.dial(), self.allowance.via, self.allowance.program.clone())
+        connect_event(
+            self.dial(),
+            self.allowance.via,
+            self.allowance.program.clone(),
+        )
     }
 }
 
@@ -232,7 +236,12 @@ impl<'a> Connection<'a> {
         if let Some(dialled) = lock(&self.dialled).take() {
             self.entry.disconnected();
             self.state.closed(dialled.dial());
-            log_close(self.state, dialled.dial(), dialled.event(), &dialled.traffic);
+            log_close(
+                self.state,
+                dialled.dial(),
+                dialled.event(),
+                &dialled.traffic,
+            );
         }
     }
 

@@ -158,13 +158,21 @@ impl Gate {
     }
 
     /// Nothing, if the stream has to name its host first.
-    async fn admit(&self, client: &TcpStream, connection: &Connection<'_>) -> Option<Result<TcpStream, ()>> {
+    async fn admit(
+        &self,
+        client: &TcpStream,
+        connection: &Connection<'_>,
+    ) -> Option<Result<TcpStream, ()>> {
         let flow = connection.flow;
         let opened = loop {
             match self.state.judge(|judge| judge.admit(flow.remote)) {
                 Ok(Admitted::Checked | Admitted::ReadForProxy) => return None,
-                Ok(Admitted::Opaque(dial)) => break Box::pin(connection.open_opaque(dial, client)).await,
-                Ok(Admitted::Resolve(name)) => break Box::pin(connection.open(&name, Via::Tcp)).await,
+                Ok(Admitted::Opaque(dial)) => {
+                    break Box::pin(connection.open_opaque(dial, client)).await;
+                }
+                Ok(Admitted::Resolve(name)) => {
+                    break Box::pin(connection.open(&name, Via::Tcp)).await;
+                }
                 Err(refusal) if Box::pin(self.state.hold(&refusal, flow)).await => {}
                 Err(refusal) => break Err(Box::pin(connection.report(refusal)).await),
             }

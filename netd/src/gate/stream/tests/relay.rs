@@ -140,3 +140,19 @@ fn urgent_data_does_not_end_or_stall_a_stream() {
         assert!(rest(&server) == block.repeat(2));
     });
 }
+
+#[test]
+fn a_fin_and_a_reset_each_end_a_connection_that_is_idle() {
+    for is_reset in [false, true] {
+        let (client, server, _) = relayed();
+        cross(&client, &server, "ping");
+        cross(&server, &client, "pong");
+        send(&server, "last");
+        match is_reset {
+            true => cut(server),
+            false => drop(server),
+        }
+        let read = if is_reset { rest_until_reset } else { rest };
+        assert_eq!(read(&client), b"last");
+    }
+}
