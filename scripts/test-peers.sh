@@ -4,5 +4,9 @@
 set -eu
 
 cache=${XDG_CACHE_HOME:-$HOME/.cache}/fence/peers
-cargo install --quiet --root "$cache" nono-cli@0.81.0 sandlock-cli@0.9.0 >&2
+for package in nono-cli@0.81.0 sandlock-cli@0.9.0; do
+    # A mirror of the registry may lack a version that the makers' lock file names.
+    cargo install --quiet --root "$cache" --locked "$package" >&2 ||
+        cargo install --quiet --root "$cache" "$package" >&2
+done
 echo "$cache/bin"

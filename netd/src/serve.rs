@@ -69,7 +69,7 @@ fn run(cli: &Cli) -> Result<(), StepError> {
     }
     let mut requests =
         listen_for_requests(copy_of_cli()?, &events, inspector.clone()).context(STARTING)?;
-    let processes = runtime.block_on(async { Processes::start(setup.tracing) });
+    let processes = runtime.block_on(async { Processes::start(setup.tracing, &events) });
     let (processes, lookups) = processes.context(STARTING)?;
     let (inside, opener) = Inside::open().context(STARTING)?;
     let build = if setup.tracing {

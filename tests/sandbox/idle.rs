@@ -32,6 +32,7 @@ fn wait_until_asleep(shell: &Shell) {
 }
 
 fn an_idle_run_sleeps_and_wakes_for_bytes_and_files(world: &World) {
+    world.write(".fence/allow", "!b.test\n");
     let mut shell = world.shell("--allow tcp://a.test:7000 --name idle");
     shell.ok(format!("mkfifo go && python3 -c '{SENDER}'"));
     wait_until_asleep(&shell);
@@ -44,7 +45,7 @@ fn an_idle_run_sleeps_and_wakes_for_bytes_and_files(world: &World) {
     });
     wait_until_asleep(&shell);
 
-    shell.ok("mkdir .fence && echo b.test >.fence/allow && echo true >.envrc");
+    shell.ok("rm .fence/allow && echo true >.envrc");
     wait_until("both warnings", || {
         let log = verb(world, "log idle").text();
         log.contains(".fence/allow has changed") && log.contains(".envrc")

@@ -150,7 +150,7 @@ impl Client {
 
     fn stream(&self) -> io::Result<Vec<u64>> {
         let mut stream = self.open()?;
-        self.ask(&mut stream, "POST /v1/messages?stream", "{}")?;
+        self.ask(&mut stream, "POST /v1/messages?stream", "")?;
         let delay = |line: io::Result<String>| {
             let event: serde_json::Value = line.ok()?.strip_prefix("data: ")?.parse().ok()?;
             now().checked_sub(event["sent"].as_u64()?)

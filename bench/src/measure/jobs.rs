@@ -81,30 +81,33 @@ fn compare(
     let site = Site(site, Mutex::default());
     let _server = (rig.lab).https(PORT, Handshake::Direct, move |it| site.serve(it))?;
 
-    let job = format!("TMPDIR=tmp {client} {}", flags.replace("ORIGIN", &origin));
+    let job = format!(
+        "TMPDIR=tmp GIT_CONFIG_GLOBAL=/dev/null {client} {}",
+        flags.replace("ORIGIN", &origin)
+    );
     let fenced = format!("run {NATIVE} --allow-private --allow {origin} -- env {job}");
     let contenders = [
         (FENCE, words("../fence", &fenced)),
         (NO_FENCE, words("env", &job)),
     ];
-    let contenders = contenders.map(|(subject, words)| {
-        let (workspace, commands) = (&workspace, vec![words]);
+    let contender = |(subject, words)| {
+        let (mut host, workspace, commands) = (caller.on_host()?, &workspace, vec![words]);
         let job = Job::Run { commands };
-        let turn = caller.on_host().map(|mut host| {
-            move |_| {
-                (WRITTEN.iter()).for_each(|it| _ = fs::remove_dir_all(workspace.join(it)));
-                fs::create_dir(workspace.join("tmp"))?;
-                let time = host.perform(&job)?;
-                match workspace.join(proof).exists() {
-                    true => Ok(time),
-                    false => Err(io::Error::other(format!("{client} did not write {proof}"))),
-                }
+        io::Result::Ok(Contender::own(subject, move |_| {
+            (WRITTEN.iter()).for_each(|it| _ = fs::remove_dir_all(workspace.join(it)));
+            fs::create_dir(workspace.join("tmp"))?;
+            let time = host.perform(&job)?;
+            match workspace.join(proof).exists() {
+                true => Ok(time),
+                false => Err(io::Error::other(format!("{client} did not write {proof}"))),
             }
-        });
-        // Both as rivals, since a client that does not work should not cost the other figures.
-        Contender::rival(subject, turn)
-    });
-    bench.compare(Unit::Nanoseconds, ROUNDS, contenders.into())
+        }))
+    };
+    let contenders = contenders
+        .into_iter()
+        .map(contender)
+        .collect::<Result<_, _>>()?;
+    bench.compare(Unit::Nanoseconds, ROUNDS, contenders)
 }
 
 /// The caller's own settings for git, such as a GIT_DIR, have no part in the lab's repository.

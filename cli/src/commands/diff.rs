@@ -39,7 +39,7 @@ pub struct Args {
     branch: bool,
 }
 
-/// A copy, and some of its paths.
+// A copy, and some of its paths. A doc comment here would replace the verb's own in the help.
 #[derive(clap::Args)]
 pub struct Target {
     /// A run's name, or the start of its id [default: the latest here with a copy]

@@ -19,7 +19,7 @@ use crate::resolve::Resolved;
 
 const DEFAULT_NAME: &str = "agent";
 
-/// What only a cluster needs to know.
+// What only a cluster needs to know. A doc comment here would replace the verb's own in the help.
 #[derive(clap::Args)]
 #[command(next_help_heading = "Kubernetes")]
 pub struct Cluster {

@@ -61,6 +61,18 @@ mod tests {
     use super::*;
 
     #[test]
+    fn a_verb_keeps_its_description_once_its_flags_are_added() {
+        let mut fence = super::super::Args::command();
+        let described = |fence: &Command| {
+            let verbs = fence.get_subcommands().filter(|it| it.get_name() != "help");
+            Vec::from_iter(verbs.map(|it| [it.get_about().cloned(), it.get_long_about().cloned()]))
+        };
+        let before = described(&fence);
+        fence.build();
+        assert_eq!(described(&fence), before);
+    }
+
+    #[test]
     fn every_verb_is_in_one_group() {
         let fence = super::super::Args::command();
         for verb in fence.get_subcommands().filter(|it| !it.is_hide_set()) {

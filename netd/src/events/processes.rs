@@ -18,6 +18,7 @@ use futures_util::future::join_all;
 use tokio::io::Interest;
 use tokio::sync::{mpsc, oneshot};
 
+use super::Events;
 use super::rate::RateLimit;
 use crate::runtime::lock;
 
@@ -61,14 +62,23 @@ pub fn program_name(process: Option<&Process>) -> Option<String> {
 
 impl Processes {
     /// Call it in the runtime. Also returns init's end of the connection.
-    pub fn start(name_every_program: bool) -> io::Result<(Self, OwnedFd)> {
+    pub fn start(name_every_program: bool, events: &Events) -> io::Result<(Self, OwnedFd)> {
         let (ours, theirs) = UnixStream::pair()?;
         ours.set_nonblocking(true)?;
         let (init, theirs) = (Channel::new(ours.try_clone()?), theirs.into());
         let (queue, lookups) = mpsc::channel(MAX_QUEUED);
         let rest_until = Arc::new(Mutex::new(Instant::now()));
         let readiness = tokio::net::UnixStream::from_std(ours)?;
-        tokio::spawn(ask_in_turn(init, readiness, lookups, rest_until.clone()));
+        let (rest, notices) = (rest_until.clone(), events.notices.clone());
+        tokio::spawn(async move {
+            if let Err(error) = ask_in_turn(&init, readiness, lookups, rest).await
+                && !init.is_closed()
+            {
+                notices.warn(format!(
+                    "fence can no longer tell which program made a connection ({error}); the policy is still enforced"
+                ));
+            }
+        });
         let allowed = (!name_every_program).then(|| Mutex::new(RateLimit::new(ALLOWED_A_SECOND)));
         Ok((
             Self {
@@ -199,7 +209,7 @@ impl Processes {
 /// One small message is under way at a time, so each is written and read whole. If init breaks that
 /// rule, programs go unnamed, and netd does not wait.
 async fn ask_in_turn(
-    init: Channel<ProcessLookup, Finding>,
+    init: &Channel<ProcessLookup, Finding>,
     readiness: tokio::net::UnixStream,
     mut lookups: mpsc::Receiver<Queued>,
     rest_until: Arc<Mutex<Instant>>,

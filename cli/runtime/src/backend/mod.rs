@@ -66,7 +66,7 @@ pub trait Backend {
         Vec::new()
     }
 
-    /// Also called four times a second. Returns whether the run goes on.
+    /// Also called at each tick: four times a second, if the run has no command. Returns whether the run goes on.
     fn check(&mut self) -> Result<bool, Failure> {
         Ok(true)
     }

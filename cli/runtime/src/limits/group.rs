@@ -26,7 +26,7 @@ pub struct Group {
     version: Version,
     init: Pid,
     /// Under cgroup v1, the `tasks` file, by which init is to join.
-    pub entrance: Option<File>,
+    pub tasks_file: Option<File>,
     _lock: Flock<File>,
 }
 
@@ -44,14 +44,14 @@ impl Group {
                     dir,
                     version,
                     init,
-                    entrance: None,
+                    tasks_file: None,
                     _lock: held,
                 };
                 match version {
                     Version::V1 => {
                         let tasks = File::options().write(true).open(group.dir.join("tasks"));
                         let what = format_args!("opening {}", shown(&group.dir));
-                        group.entrance = Some(tasks.context(what)?);
+                        group.tasks_file = Some(tasks.context(what)?);
                     }
                     Version::V2 => write(&group.dir, "cgroup.procs", init)?,
                 }
@@ -59,6 +59,15 @@ impl Group {
             }
         }
         Err(format!("something keeps removing {}", shown(&dir)).into())
+    }
+
+    /// Moves init there after all, if it has not joined.
+    pub fn confirm(&self) -> Result<(), StepError> {
+        let members = text(self.dir.join("cgroup.procs"));
+        match members.lines().any(|it| it == self.init.to_string()) {
+            true => Ok(()),
+            false => write(&self.dir, "cgroup.procs", self.init),
+        }
     }
 
     pub fn is_in(&self, parent: &Path) -> bool {

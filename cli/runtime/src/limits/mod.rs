@@ -198,17 +198,34 @@ impl Enforced {
     }
 
     fn apply(&mut self, resource: Resource) -> Result<(), Failure> {
-        let name = resource.name();
         if resource.limits_nothing(&self.limits) {
             return Ok(());
         }
-        match self.add(resource) {
-            Ok(()) => messages::debug(format_args!("limited {name}")),
-            Err(cause) if resource.is_asked(&self.limits) => {
-                let message = format!("--{name} cannot be enforced: {cause}");
-                return Err(Failure::not_enforced(message).hint(resource.cure()));
+        let added = self.add(resource);
+        (added.map(|()| messages::debug(format_args!("limited {}", resource.name()))))
+            .or_else(|cause| self.do_without(resource, &cause))
+    }
+
+    /// Only a default may be left out.
+    fn do_without(&self, resource: Resource, cause: &StepError) -> Result<(), Failure> {
+        let name = resource.name();
+        if resource.is_asked(&self.limits) {
+            let message = format!("--{name} cannot be enforced: {cause}");
+            return Err(Failure::not_enforced(message).hint(resource.cure()));
+        }
+        messages::debug(format_args!("no limit on {name}: {cause}"));
+        Ok(())
+    }
+
+    /// For when init has had the `tasks` files. Once this returns, every limit holds.
+    pub fn confirm(&self) -> Result<(), Failure> {
+        for resource in Resource::ALL {
+            let own = self.hierarchies.own(resource).ok();
+            let own = own.filter(|it| it.version == Version::V1);
+            let group = own.and_then(|own| self.groups.iter().find(|it| it.is_in(&own.dir)));
+            if let Some(Err(cause)) = group.map(Group::confirm) {
+                self.do_without(resource, &cause)?;
             }
-            Err(cause) => messages::debug(format_args!("no limit on {name}: {cause}")),
         }
         Ok(())
     }
@@ -243,9 +260,9 @@ impl Enforced {
         Ok(&self.groups[index.unwrap_or(self.groups.len() - 1)])
     }
 
-    /// The limits hold only once init has written 0 to each of these.
-    pub fn take_entrances(&mut self) -> Vec<File> {
-        (self.groups.iter_mut().flat_map(|it| it.entrance.take())).collect()
+    /// init joins its cgroups of version 1 by writing 0 to each of these.
+    pub fn take_tasks_files(&mut self) -> Vec<File> {
+        (self.groups.iter_mut().flat_map(|it| it.tasks_file.take())).collect()
     }
 
     /// For when the sandbox has ended. Returns a warning if it ran out of memory.

@@ -13,6 +13,7 @@ pub struct Arrival<T> {
     pub dir: T,
     pub name: OsString,
     pub is_dir: bool,
+    pub is_gone: bool,
 }
 
 impl<T> Arrivals<T> {

@@ -128,13 +128,13 @@ impl Command {
     }
 
     pub fn watched(&self) -> impl Iterator<Item = PollFd<'_>> {
-        let bell = self.files.bell();
-        (self.job.watched()).chain(bell.map(|fd| PollFd::new(fd, PollFlags::POLLIN)))
+        let wake_fd = self.files.wake_fd();
+        (self.job.watched()).chain(wake_fd.map(|fd| PollFd::new(fd, PollFlags::POLLIN)))
     }
 
     /// Handles what is `ready` of `watched`.
     pub fn step(&mut self, ready: &[bool], is_tick: bool) -> Result<Step, Failure> {
-        self.files.silence();
+        self.files.drain();
         let step = self.job.step(ready)?;
         match step {
             Step::Exited(_) if self.timed_out => return Err(timed_out()),

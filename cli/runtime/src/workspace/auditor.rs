@@ -138,7 +138,8 @@ impl Auditor {
             self.must_walk_again = true;
             self.stale.extend(self.baselines.keys().cloned());
         }
-        for it in arrivals {
+        // A removal has only to wake the supervisor.
+        for it in arrivals.into_iter().filter(|it| !it.is_gone) {
             let path = it.dir.join(&it.name);
             let below = self.readers.range(path.clone()..);
             let below = below.take_while(|(read, _)| read.starts_with(&path));

@@ -39,7 +39,7 @@ pub struct Watch {
     /// Until its thread starts, with its end of `audited`.
     auditor: Option<(Auditor, SyncSender<String>)>,
     /// The auditor writes to it after a change, and makes its last round when it is closed.
-    bell: Option<UnixStream>,
+    wake_fd: Option<UnixStream>,
     audited: Receiver<String>,
     said: BTreeSet<String>,
 }
@@ -76,24 +76,25 @@ impl Watch {
             movable: (layout.movable.iter().map(|it| (it.clone(), identity(it)))).collect(),
             links: links.filter(|link| layout.can_write(&link.at)).collect(),
             auditor: Some((auditor, warnings)),
-            bell: None,
+            wake_fd: None,
             audited,
             said: BTreeSet::new(),
         }
     }
 
-    /// Whether `bell` tells of all that it must see in time. What stops a run is always polled for.
+    /// Whether `wake_fd` tells of all that it must see in time. What stops a run is always polled for.
     pub fn may_rest(&self) -> bool {
-        self.bell.is_some() && self.redaction.is_none() && self.movable.is_empty()
+        self.wake_fd.is_some() && self.redaction.is_none() && self.movable.is_empty()
     }
 
-    /// Readable when it should be checked soon, until `silence`.
-    pub fn bell(&self) -> Option<BorrowedFd<'_>> {
-        self.bell.as_ref().map(AsFd::as_fd)
+    /// Readable when it should be checked soon, until `drain`.
+    pub fn wake_fd(&self) -> Option<BorrowedFd<'_>> {
+        self.wake_fd.as_ref().map(AsFd::as_fd)
     }
 
-    pub fn silence(&self) {
-        (self.bell.iter()).for_each(|mut bell| _ = bell.read(&mut [0; 64]));
+    pub fn drain(&mut self) {
+        // Its end would be readable for ever.
+        (self.wake_fd).take_if(|it| matches!(it.read(&mut [0; 64]), Ok(0)));
     }
 
     /// Called at each tick, and once after the sandbox has ended. Returns
@@ -131,7 +132,7 @@ impl Watch {
                 spawn_with_signals_blocked(move || auditor.run(theirs, warnings))?;
                 Ok(ours)
             });
-            let started = started.map(|ours| self.bell = ours);
+            let started = started.map(|ours| self.wake_fd = ours);
             let failed =
                 started.context("the workspace is not checked for files that the host would run");
             reports.extend(failed.err().map(|it| it.to_string()));
@@ -167,7 +168,7 @@ impl Watch {
 
     /// All that still holds is said again at the exit, where it cannot have scrolled away.
     fn last_reports(&mut self, mut reports: Vec<String>) -> Vec<String> {
-        self.bell = None;
+        self.wake_fd = None;
         let deadline = Instant::now() + MAX_TIME_AT_EXIT;
         let limit = loop {
             let left = deadline.saturating_duration_since(Instant::now());

@@ -16,8 +16,9 @@ const PLAIN: MsFlags = MsFlags::MS_NOSUID
 const SEALED: MsFlags = PLAIN.union(MsFlags::MS_RDONLY);
 
 /// Takes `tasks` files of cgroup v1, which move one thread. So init must not have a second yet.
-pub fn join(entrances: Vec<OwnedFd>) -> std::io::Result<()> {
-    (entrances.into_iter()).try_for_each(|tasks| File::from(tasks).write_all(b"0"))
+/// fence checks the outcome before the command starts.
+pub fn join(tasks_files: Vec<OwnedFd>) {
+    (tasks_files.into_iter()).for_each(|tasks| _ = File::from(tasks).write_all(b"0"));
 }
 
 /// Call it once init is in its last cgroups, which then become the roots.

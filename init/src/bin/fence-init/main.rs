@@ -74,8 +74,8 @@ fn run(cli: &Cli) -> Result<Ended, Failure> {
     match &spec.image {
         Some(setup) => image::adjust(setup, &spec)?,
         None => match cli.recv_with().context("waiting for the limits")? {
-            (ToInit::Limited, entrances) => {
-                cgroups::join(entrances).context("joining the sandbox's cgroups")?;
+            (ToInit::Limited, tasks_files) => {
+                cgroups::join(tasks_files);
                 // The limits hold all the same where they cannot be shown.
                 let _ = cgroups::show();
             }

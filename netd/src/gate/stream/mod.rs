@@ -78,7 +78,7 @@ pub trait Route: Send + Sync {
 }
 
 /// What is left of a connection once nothing more in it is to be judged here.
-enum Rest {
+enum Remainder {
     Unread(Unread),
     /// With the server.
     Relay(Socket),
@@ -93,14 +93,18 @@ pub async fn checked(
 ) -> Option<(TcpStream, Unread)> {
     let client = Socket::new(client);
     let server = match Box::pin(serve_within_memory(&client, route, pipes)).await? {
-        Rest::Unread(unread) => return Some((client.into_stream(), unread)),
-        Rest::Relay(server) => server,
+        Remainder::Unread(unread) => return Some((client.into_stream(), unread)),
+        Remainder::Relay(server) => server,
     };
     relay::between(&client, &server, pipes).await;
     None
 }
 
-async fn serve_within_memory(client: &Socket, route: &impl Route, pipes: &Pipes) -> Option<Rest> {
+async fn serve_within_memory(
+    client: &Socket,
+    route: &impl Route,
+    pipes: &Pipes,
+) -> Option<Remainder> {
     let claim = pipes.memory.claim();
     let revoked = claim.revoked.clone();
     tokio::select! {
@@ -114,7 +118,7 @@ async fn serve_within_memory(client: &Socket, route: &impl Route, pipes: &Pipes)
     }
 }
 
-async fn serve(mut reader: Reader<'_>, route: &impl Route) -> Option<Rest> {
+async fn serve(mut reader: Reader<'_>, route: &impl Route) -> Option<Remainder> {
     let deadline = Instant::now() + HEAD_TIME;
     let late = Reason::Limit("the connection named no host within 30 s");
     let sniffed = timeout_at(deadline, sniff(&mut reader)).await;

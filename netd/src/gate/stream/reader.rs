@@ -131,7 +131,7 @@ impl<'a> Reader<'a> {
     pub async fn forward_all(&mut self, to: &Socket) -> Result<(), Broken> {
         let mut has_ended = false;
         loop {
-            to.write_before(self.bytes(), has_ended).await?;
+            to.write_all_then(self.bytes(), has_ended).await?;
             self.consume(self.bytes().len());
             self.claim_buffer();
             has_ended = self.socket.idle().await?;

@@ -28,8 +28,8 @@ pub async fn relay(client: TcpStream, server: TcpStream, traffic: Arc<Traffic>, 
 /// Most connections are idle most of the time, so the state of a transfer exists only during one.
 pub async fn between(client: &Socket, server: &Socket, pipes: &Pipes) {
     loop {
-        poll_fn(|context| match client.poll_stirred(context) {
-            Poll::Pending => server.poll_stirred(context),
+        poll_fn(|context| match client.poll_readable(context) {
+            Poll::Pending => server.poll_readable(context),
             ready => ready,
         })
         .await;

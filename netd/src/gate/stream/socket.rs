@@ -108,7 +108,7 @@ impl Socket {
     }
 
     /// Ready for bytes, a FIN or a reset. Unlike a future, it takes no room while it waits.
-    pub fn poll_stirred(&self, context: &mut Context<'_>) -> Poll<()> {
+    pub fn poll_readable(&self, context: &mut Context<'_>) -> Poll<()> {
         self.stream.poll_read_ready(context).map(drop)
     }
 
@@ -139,11 +139,11 @@ impl Socket {
     }
 
     pub async fn write_all(&self, bytes: &[u8]) -> Result<(), Broken> {
-        self.write_before(bytes, false).await
+        self.write_all_then(bytes, false).await
     }
 
     /// If the `end` follows at once, the last bytes wait to share its packet.
-    pub async fn write_before(&self, mut bytes: &[u8], end: bool) -> Result<(), Broken> {
+    pub async fn write_all_then(&self, mut bytes: &[u8], end: bool) -> Result<(), Broken> {
         let flags = libc::MSG_NOSIGNAL | if end { libc::MSG_MORE } else { 0 };
         while !bytes.is_empty() {
             let send = |room: usize| {

@@ -12,20 +12,24 @@ use tokio::time::{Instant, timeout_at};
 use super::reader::Reader;
 use super::relay::{abort, direction, until_idle};
 use super::socket::{Broken, Socket};
-use super::{Failure, HEAD_TIME, Rest, Route, Unread};
+use super::{Failure, HEAD_TIME, Remainder, Route, Unread};
 
 const LATE: Reason = Reason::Limit("the TLS hello took longer than 30 s");
 
 /// A refusal of something that followed the first hello.
 struct Refused(Name, Reason);
 
-pub async fn serve(mut client: Reader<'_>, route: &impl Route, deadline: Instant) -> Option<Rest> {
+pub async fn serve(
+    mut client: Reader<'_>,
+    route: &impl Route,
+    deadline: Instant,
+) -> Option<Remainder> {
     let mut records = ClientRecords::default();
     let hello = timeout_at(deadline, first_hello(&mut client, &mut records)).await;
     let opened = match hello.unwrap_or(Err(LATE)) {
         Ok((name, _)) if route.inspects(&name) => {
             let bytes = client.bytes().to_vec();
-            return Some(Rest::Unread(Unread { name, bytes }));
+            return Some(Remainder::Unread(Unread { name, bytes }));
         }
         Ok((name, len)) => Box::pin(route.open(&name, Via::Tls))
             .await
@@ -74,7 +78,7 @@ pub async fn serve(mut client: Reader<'_>, route: &impl Route, deadline: Instant
     };
 
     match ended {
-        None => return Some(Rest::Relay(server)),
+        None => return Some(Remainder::Relay(server)),
         Some(Ok((true, true))) => {}
         Some(Ok(_)) => Box::pin(abort(socket, &server)).await,
         Some(Err(Refused(name, reason))) => {

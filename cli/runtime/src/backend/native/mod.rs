@@ -75,13 +75,18 @@ impl Backend for Native<'_> {
         let process = self.process.as_mut().expect("the sandbox has started");
         let no_thread = || Failure::not_enforced("cannot start a thread to set the limits");
         let limits = process.pending.take().ok_or_else(no_thread)?.finish()?;
-        let entrances = process.limits.insert(limits).take_entrances();
-        let entrances = Vec::from_iter(entrances.iter().map(AsFd::as_fd));
+        let tasks_files = process.limits.insert(limits).take_tasks_files();
+        let tasks_files = Vec::from_iter(tasks_files.iter().map(AsFd::as_fd));
         // If init has ended, its reason is waiting to be read.
-        if init.send_with(&ToInit::Limited, &entrances).is_err() && !init.is_closed() {
+        if init.send_with(&ToInit::Limited, &tasks_files).is_err() && !init.is_closed() {
             return Err(Failure::not_enforced("cannot pass the sandbox its cgroups"));
         }
         Ok(())
+    }
+
+    fn before_command(&mut self) -> Result<(), Failure> {
+        let mut limits = self.process.iter().flat_map(|it| &it.limits);
+        limits.try_for_each(Enforced::confirm)
     }
 
     fn describe(&self, _: &Run) -> String {
