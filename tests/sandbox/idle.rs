@@ -11,6 +11,7 @@ use crate::commands::runs::verb;
 use crate::harness::*;
 
 variants!([native_user, native_detached]: an_idle_run_sleeps_and_wakes_for_bytes_and_files);
+variants!([native_user]: runs_that_have_ended_hold_no_inotify_instance);
 
 /// Opens a connection, and sends 1,000 bytes on it for each line that comes through `go`.
 const SENDER: &str = "import os, socket
@@ -51,4 +52,30 @@ fn an_idle_run_sleeps_and_wakes_for_bytes_and_files(world: &World) {
         log.contains(".fence/allow has changed") && log.contains(".envrc")
     });
     shell.finish();
+}
+
+/// fence leaves the last close to the kernel. A run that redacts is refused if it can have no instance.
+fn runs_that_have_ended_hold_no_inotify_instance(world: &World) {
+    world.write("Agentfile", "redact: [key]\n");
+    world.write("key", "secret");
+    world.write(
+        "runs",
+        "for run in 1 2 3 4 5 6; do
+            tries=0
+            until $RUN --net none -- true; do test $((tries += 1)) -lt 50 || exit; sleep 0.1; done
+        done",
+    );
+    let limited = |most: u32| {
+        world.on_host(&format!(
+            "export RUN; unshare -Ur sh -c 'echo {most} >/proc/sys/user/max_inotify_instances
+            exec unshare -U --map-user 1234 --map-group 1234 sh {}'",
+            if most == 0 {
+                "-c \"$RUN --net none -- true\""
+            } else {
+                "runs"
+            }
+        ))
+    };
+    limited(2).exits(0);
+    assert_has(&limited(0).stderr, "inotify");
 }
