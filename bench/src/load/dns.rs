@@ -12,6 +12,7 @@ const HEADER: usize = 12;
 pub const MAX_MESSAGE: usize = 512;
 /// As many as always fit in `MAX_MESSAGE`.
 pub const MAX_ADDRESSES: u32 = 25;
+const NXDOMAIN: u8 = 3;
 const TYPE_A: [u8; 2] = [0, 1];
 /// An A record of the question's name, for an hour, up to its four bytes of data.
 const RECORD: [u8; 12] = [0xc0, 12, 0, 1, 0, 1, 0, 0, 0x0e, 0x10, 0, 4];
@@ -37,11 +38,13 @@ pub fn query(name: &str) -> Vec<u8> {
     query
 }
 
+/// A name of another form does not exist. Silence would have a real client wait, and skew its time.
 pub fn answer(query: &[u8]) -> Option<Vec<u8>> {
     let name = query.get(HEADER..)?;
     let label = str::from_utf8(name.get(1..=usize::from(*name.first()?))?).ok()?;
-    let (first, count) = label.split_once(['x', 'X'])?;
-    let (first, count) = (first.parse::<u16>().ok()?, count.parse::<u32>().ok()?);
+    let numbers = (label.split_once(['x', 'X']))
+        .and_then(|(first, count)| first.parse::<u16>().ok().zip(count.parse::<u32>().ok()));
+    let ((first, count), code) = numbers.map_or(((0, 0), NXDOMAIN), |it| (it, 0));
     let end = HEADER + name.iter().position(|&byte| byte == 0)? + 1;
     let mut reply = query.get(..end + 4)?.to_vec();
     let count = if reply[end..end + 2] == TYPE_A {
@@ -49,7 +52,7 @@ pub fn answer(query: &[u8]) -> Option<Vec<u8>> {
     } else {
         0
     };
-    reply[2..HEADER].copy_from_slice(&[0x81, 0x80, 0, 1, 0, count as u8, 0, 0, 0, 0]);
+    reply[2..HEADER].copy_from_slice(&[0x81, 0x80 | code, 0, 1, 0, count as u8, 0, 0, 0, 0]);
     for offset in 0..count {
         reply.extend(RECORD);
         reply.extend(address(u32::from(first) + offset).octets());
@@ -112,4 +115,16 @@ fn last_address(query: &[u8], reply: &[u8]) -> io::Result<Ipv4Addr> {
 /// Of another kind than a refused connect, which counts as a lost race.
 fn unanswered(error: io::Error) -> io::Error {
     io::Error::other(format!("a query got no answer: {error}"))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_name_of_another_form_is_answered_too() {
+        let code_and_count = |name| answer(&query(name)).map(|it| (it[3] & 15, it[7]));
+        assert_eq!(code_and_count("7x3.site.test"), Some((0, 3)));
+        assert_eq!(code_and_count("laptop"), Some((NXDOMAIN, 0)));
+    }
 }
