@@ -25,7 +25,7 @@ pub struct Args {
     #[arg(long)]
     json: bool,
 
-    /// Take only this measure (repeatable)
+    /// Take only this measure (repeatable). The real jobs and those of a copy run only when named
     #[arg(long, value_name = "NAME", value_delimiter = ',', value_parser = names())]
     only: Vec<String>,
 
