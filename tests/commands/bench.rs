@@ -4,7 +4,7 @@ use std::os::unix::fs::symlink;
 
 use serde_json::Value;
 
-use crate::harness::{Variant, World, agents, assert_has, docker, need_program};
+use crate::harness::{Variant, World, agents, assert_has, docker, need_program, peers};
 use crate::released::{assert_keeps_fields, printed};
 
 variants!([native_root, native_user]: bench_gives_every_proxy_the_same_workload, bench_compares_starts_and_idle_runs_with_bubblewrap);
@@ -123,8 +123,8 @@ fn bench_compares_starts_and_idle_runs_with_bubblewrap(world: &World) {
 fn bench_compares_them_with_nono_sandlock_and_codex() {
     Variant::native_root().run(|world| {
         let codex = agents::fetched("codex");
-        let peers = std::env::var("FENCE_PEERS").expect("run this with `make test-peers`");
-        let path = format!("PATH=$PATH:{peers}:{}", codex.parent().unwrap().display());
+        let (peers, agents) = (peers(), codex.parent().unwrap());
+        let path = format!("PATH=$PATH:{}:{}", peers.display(), agents.display());
         let report = json(world, &path, "--peers --only start-user,idle");
         let all = "fence|bubblewrap|nono|sandlock|codex sandbox";
         assert_measured(&report, "start-user", all);

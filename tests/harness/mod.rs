@@ -82,10 +82,8 @@ pub fn noise(length: usize) -> Vec<u8> {
     std::iter::repeat_with(next).take(length).collect()
 }
 
-/// Puts one of the sandboxes of `make test-peers` where the world's user can run it.
-pub fn copy_peer(world: &World, name: &str) -> PathBuf {
-    let directory = std::env::var_os("FENCE_PEERS").expect("run this with `make test-peers`");
-    let copy = world.outside(name);
-    std::fs::copy(PathBuf::from(directory).join(name), &copy).unwrap();
-    copy
+/// The directory with the sandboxes of `make test-peers`.
+pub fn peers() -> PathBuf {
+    let directory = std::env::var_os("FENCE_PEERS");
+    directory.expect("run this with `make test-peers`").into()
 }

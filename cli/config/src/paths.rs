@@ -178,25 +178,13 @@ impl Route {
 }
 
 /// One system call in place of one for each part. A start resolves about a hundred paths.
-#[cfg(target_os = "linux")]
 fn has_no_links(path: &Path) -> bool {
-    use nix::fcntl::{AT_FDCWD, OFlag, OpenHow, ResolveFlag, openat2};
-    let how = OpenHow::new().flags(OFlag::O_PATH | OFlag::O_CLOEXEC);
-    // The kernel stops at a missing part, and `..` would lead on from there.
-    path.components().all(|part| part != Component::ParentDir)
-        && matches!(
-            openat2(
-                AT_FDCWD,
-                path,
-                how.resolve(ResolveFlag::RESOLVE_NO_SYMLINKS)
-            ),
-            Ok(_) | Err(nix::errno::Errno::ENOENT)
-        )
-}
-
-#[cfg(not(target_os = "linux"))]
-fn has_no_links(_: &Path) -> bool {
-    false
+    let is_missing = |error: io::Error| error.kind() == io::ErrorKind::NotFound;
+    // Only Linux can pin a file without opening it.
+    cfg!(target_os = "linux")
+        // The kernel stops at a missing part, and `..` would lead on from there.
+        && path.components().all(|part| part != Component::ParentDir)
+        && open_without_links(path, PIN).err().is_none_or(is_missing)
 }
 
 /// Last first, to be popped. Pushing the root onto a path starts it afresh.

@@ -312,7 +312,7 @@ impl<'a> Connection<'a> {
     }
 }
 
-fn connect_event(dial: &Dial, via: Via, program: Option<String>) -> Event {
+pub fn connect_event(dial: &Dial, via: Via, program: Option<String>) -> Event {
     let event = Event::connect(dial.name(), dial.target(), via).allowed(dial.rule());
     Event { program, ..event }
 }

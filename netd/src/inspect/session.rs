@@ -196,7 +196,6 @@ impl Session<'_> {
 }
 
 fn raw(stream: TcpStream) -> Raw {
-    let _ = stream.set_nodelay(true);
     Adapter::new(BufReader::with_capacity(READ_BUFFER, stream))
 }
 

@@ -97,7 +97,10 @@ fn reference(world: &World, kind: &str) -> Command {
 }
 
 fn peer(world: &World, name: &str, flags: &str) -> Command {
-    let mut command = world.command(copy_peer(world, name));
+    // Where the world's user can run it.
+    let copy = world.outside(name);
+    std::fs::copy(peers().join(name), &copy).unwrap();
+    let mut command = world.command(copy);
     command.args(flags.split(' ')).args(["--", "sh"]);
     command.env("NONO_NO_UPDATE_CHECK", "1");
     command

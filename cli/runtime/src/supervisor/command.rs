@@ -134,7 +134,10 @@ impl Command {
 
     /// Handles what is `ready` of `watched`.
     pub fn step(&mut self, ready: &[bool], is_tick: bool) -> Result<Step, Failure> {
-        self.files.drain();
+        // `wake_fd` comes last, if there is one.
+        if ready.last() == Some(&true) {
+            self.files.drain();
+        }
         let step = self.job.step(ready)?;
         match step {
             Step::Exited(_) if self.timed_out => return Err(timed_out()),

@@ -124,10 +124,13 @@ impl Auditor {
     /// Returns whether inotify will tell of a change to any of them.
     fn watch_polled(&mut self) -> bool {
         let paths = Vec::from_iter(self.polled.iter().flat_map(|it| steps(it)));
-        paths.iter().all(|path| {
-            let dir = path.ancestors().skip(1).find(|dir| dir.is_dir());
-            !self.can_write(path) || dir.is_some_and(|dir| self.watch(dir, MAX_WATCHES, true))
-        })
+        (paths.iter()).all(|path| !self.can_write(path) || self.watch_around(path))
+    }
+
+    /// Watches for changes in the nearest directory above `path` that exists.
+    fn watch_around(&mut self, path: &Path) -> bool {
+        let dir = path.ancestors().skip(1).find(|dir| dir.is_dir());
+        dir.is_some_and(|dir| self.watch(dir, MAX_WATCHES, true))
     }
 
     fn take_events(&mut self) {
@@ -242,10 +245,7 @@ impl Auditor {
         let count = |this: &Self| (this.arrivals.as_ref().map(Arrivals::count), this.reads);
         let before = count(self);
         for path in paths.iter().flat_map(|it| steps(it)) {
-            let dir = path.ancestors().skip(1).find(|dir| dir.is_dir());
-            if let Some(dir) = dir.filter(|_| self.reads < MAX_READS && self.can_write(&path))
-                && self.watch(dir, MAX_WATCHES, true)
-            {
+            if self.reads < MAX_READS && self.can_write(&path) && self.watch_around(&path) {
                 let readers = self.readers.entry(path).or_default();
                 self.reads += usize::from(readers.insert(subject.clone()));
             }

@@ -131,6 +131,6 @@ fn shown(figure: u64, unit: Unit) -> String {
 
 /// To three significant digits.
 fn number(value: f64) -> String {
-    let decimals = (2.0 - value.abs().max(0.001).log10().floor()).max(0.0) as usize;
+    let decimals = (2.0 - value.abs().log10().floor()).clamp(0.0, 5.0) as usize;
     format!("{value:.decimals$}")
 }

@@ -5,6 +5,7 @@ use std::net::IpAddr;
 use std::str::FromStr;
 use std::{fs, io};
 
+use fence_init::nfnetlink;
 use fence_protocol::process_lookup::{Flow, Process};
 use socket2::Socket;
 
@@ -66,14 +67,7 @@ impl Owners {
         } else {
             libc::AF_INET6
         };
-        let mut request = Vec::from(72u32.to_ne_bytes());
-        request.extend(
-            [SOCK_DIAG_BY_FAMILY, libc::NLM_F_REQUEST as u16]
-                .map(u16::to_ne_bytes)
-                .as_flattened(),
-        );
-        request.extend([0; 8]);
-        request.extend([family as u8, protocol as u8, 0, 0]);
+        let mut request = vec![family as u8, protocol as u8, 0, 0];
         request.extend(u32::MAX.to_ne_bytes());
         request.extend(ends.map(|end| end.port().to_be_bytes()).as_flattened());
         for end in ends {
@@ -85,6 +79,7 @@ impl Owners {
         // Any interface, and no cookie.
         request.extend([0; 4].into_iter().chain([0xff; 8]));
 
+        let request = nfnetlink::request(SOCK_DIAG_BY_FAMILY.into(), 0, &request);
         self.diag.send(&request).ok()?;
         let mut reply = [0; 1024];
         let length = self.diag.read(&mut reply).ok()?;

@@ -23,10 +23,10 @@ use tokio::sync::Notify;
 use tokio::time::{Instant, sleep_until};
 
 use super::Gate;
-use super::connection::{log_close, target_of};
+use super::connection::{connect_event, log_close, target_of};
 use super::stream::{Appeal, Traffic};
 use super::table::Entry;
-use crate::events::{Code, Event, program_name};
+use crate::events::{Code, program_name};
 use crate::runtime::lock;
 use crate::state::Allowance;
 
@@ -138,10 +138,8 @@ impl Gate {
             () = &mut cut => None,
             process = asked => Some(process),
         };
-        let event = Event {
-            program: program_name(process.as_ref().and_then(Option::as_ref)),
-            ..event(&dial)
-        };
+        let program = program_name(process.as_ref().and_then(Option::as_ref));
+        let event = connect_event(&dial, Via::Udp, program);
         self.state.events.record(event.clone());
         let mut is_open = process.is_some();
         while is_open {
@@ -160,7 +158,7 @@ impl Gate {
     }
 
     fn unreachable(&self, dial: &Dial, error: &io::Error) {
-        let event = event(dial)
+        let event = connect_event(dial, Via::Udp, None)
             .reason(Code::Unreachable)
             .detail(error.to_string());
         let target = format!("UDP to {}", target_of(dial));
@@ -221,8 +219,4 @@ fn make_room(links: &mut HashMap<Ends, Arc<Link>>) {
         links.remove(&oldest.ends);
         oldest.cut.notify_one();
     }
-}
-
-fn event(dial: &Dial) -> Event {
-    Event::connect(dial.name(), dial.target(), Via::Udp).allowed(dial.rule())
 }
